@@ -1,0 +1,34 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+)
+
+// rehearse tries a new revision without writing, so that one that the server is
+// sure to refuse changes nothing on a cluster in service. A lone change is its
+// own rehearsal, unless it has been refused before.
+func (p *pass) rehearse(ctx context.Context) error {
+	if !p.isNew() || !p.inService() || len(p.changes) < 2 && p.store.record.RejectedRevision != p.Revision {
+		return nil
+	}
+	err := inParallel(ctx, slices.Collect(maps.Keys(p.changes)), func(ctx context.Context, it *item) error {
+		err := it.err
+		if err == nil && p.blind[it.id.GroupKind()] == nil && !p.unserved[it.id.GroupKind()] {
+			err = (&write{pass: p, item: it, revision: p.Revision, dryRun: true}).run(ctx)
+		}
+		if p.endsPass(ctx, err) {
+			return err
+		}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if err != nil && !errors.Is(err, errNeedsCure) && p.isDefinite(it, err) {
+			p.addFailure(Failure{ID: it.id, Message: describe(it.source, err), Definite: true})
+		}
+		return nil
+	})
+	p.result.Rejected = len(p.result.Failures) > 0
+	return err
+}
