@@ -17,6 +17,7 @@ import (
 	"github.com/fleetloop/fleetloop/internal/build"
 	"github.com/fleetloop/fleetloop/internal/connect"
 	"github.com/fleetloop/fleetloop/internal/document"
+	"github.com/fleetloop/fleetloop/internal/interpret"
 	"github.com/fleetloop/fleetloop/internal/sandbox"
 	"github.com/fleetloop/fleetloop/internal/script"
 	"github.com/fleetloop/fleetloop/internal/status"
@@ -60,7 +61,7 @@ installed in the clusters; each keeps its own status on one ConfigMap.
 Exit codes: 0 all is well, 1 it ran and found something, 2 it could not do its job.`,
 		SilenceUsage: true, SilenceErrors: true,
 	}
-	root.AddCommand(runCommand(), syncCommand(), renderCommand(), validateCommand(), statusCommand(), versionCommand())
+	root.AddCommand(runCommand(), syncCommand(), renderCommand(), validateCommand(), statusCommand(), interpretCommand(), holdCommand(), releaseCommand(), versionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
@@ -89,7 +90,8 @@ func (f found) Error() string { return fmt.Sprint("found: ", f.cause) }
 // asFinding makes a fault in the fleet's files exit with 1, and leaves other errors at 2.
 func asFinding(err error) error {
 	var problem *document.Problem
-	if errors.As(err, &problem) {
+	var rule *interpret.RuleError
+	if errors.As(err, &problem) || errors.As(err, &rule) {
 		return found{err}
 	}
 	return err

@@ -23,17 +23,20 @@ const watchInterval = 2 * time.Second
 func statusCommand() *cobra.Command {
 	var flags visitFlags
 	var watch bool
+	var ref string
 	cmd := &cobra.Command{
 		Use:   "status [DIR]",
 		Short: "Show every cluster's status annotations",
 		Long: `Read the status ConfigMap of each cluster in the fleet on disk, through the
 cluster's proxy. It writes nothing. Exits with 1 if a cluster needs attention.`,
 		Example: `  reconciler status fleet-example
-  reconciler status -o json`,
+  reconciler status -o json
+  reconciler status --object Deployment/shop/web`,
 		Args: cobra.MaximumNArgs(1),
 	}
 	flags.add(cmd)
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep showing the status as it changes")
+	cmd.Flags().StringVar(&ref, "object", "", "show one object, as `KIND/NAMESPACE/NAME` or KIND/NAME, on each cluster and summed over the fleet")
 	output := addChoice(cmd, "output", "o", "the format of the status", "text", "json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		tour, err := flags.open(args)
@@ -43,6 +46,15 @@ cluster's proxy. It writes nothing. Exits with 1 if a cluster needs attention.`,
 		defer tour.close()
 		show := func(ctx context.Context, out io.Writer) error {
 			return showRecords(ctx, out, tour, output.value == "json")
+		}
+		if ref != "" {
+			renderer := newRenderer()
+			defer renderer.Close()
+			survey, err := newSurvey(cmd.Context(), tour, renderer, ref)
+			if err != nil {
+				return err
+			}
+			show = func(ctx context.Context, out io.Writer) error { return survey.show(ctx, out, output.value == "json") }
 		}
 		if !watch {
 			return show(cmd.Context(), cmd.OutOrStdout())

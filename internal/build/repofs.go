@@ -29,7 +29,8 @@ type repoFS struct {
 	overlay string
 	ask     sandbox.Ask
 	entries map[string]entry
-	vetted  map[string]bool
+	// vetted holds how many objects each directory and file brings.
+	vetted map[string]int
 
 	trackOrigins bool
 	wantsOrigins bool // the overlay itself asks for origin annotations
@@ -42,7 +43,7 @@ type repoFS struct {
 func newRepoFS(overlay string, ask sandbox.Ask) *repoFS {
 	return &repoFS{
 		FileSystem: filesys.MakeFsInMemory(), overlay: overlay, ask: ask, trackOrigins: true,
-		entries: map[string]entry{}, vetted: map[string]bool{},
+		entries: map[string]entry{}, vetted: map[string]int{},
 	}
 }
 

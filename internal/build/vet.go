@@ -13,6 +13,8 @@ import (
 	"github.com/fleetloop/fleetloop/internal/document"
 )
 
+const maxObjects = 30_000
+
 // remotePattern matches what kustomize would download, or hand to the git program.
 var remotePattern = regexp.MustCompile(`(?i)^(git::)?([a-z][a-z0-9+.-]*://|github\.com[/:]|[a-z][a-z0-9_.-]*@[^/]*:)`)
 
@@ -39,10 +41,10 @@ func (r *repoFS) vetDir(dir string) error {
 		return document.Problemf(dir, 0, "the directory has no kustomization.yaml; add one that lists its resources")
 	}
 	dir = r.lookUp(dir).resolved
-	if r.vetted[dir] {
+	if _, seen := r.vetted[dir]; seen {
 		return nil
 	}
-	r.vetted[dir] = true
+	r.vetted[dir] = 0
 	k, root, err := parseKustomization(file, []byte(r.lookUp(file).content))
 	if err != nil {
 		return err
@@ -53,6 +55,14 @@ func (r *repoFS) vetDir(dir string) error {
 			return err
 		} else if cause != "" {
 			return document.Faults{{Path: ref.field, Message: cause}}.In(file, root)
+		}
+		// Counted before the build, whose time grows with the square of this. Even an
+		// empty base counts, since bases that each name the next twice multiply.
+		if ref.use == asManifests {
+			r.vetted[dir] += max(1, r.vetted[r.lookUp(path.Join(dir, ref.path)).resolved])
+		}
+		if r.vetted[dir] > maxObjects {
+			return document.Problemf(file, 0, "it brings more than %d objects, the limit for one cluster; split them over several fleets", maxObjects)
 		}
 	}
 	return nil
@@ -201,7 +211,11 @@ func (r *repoFS) vetFile(found entry, ref reference) error {
 		return document.CheckText(found.resolved, []byte(found.content))
 	default:
 		roots, err := document.Parse(found.resolved, []byte(found.content))
+		r.vetted[found.resolved] = len(roots)
 		for _, root := range roots {
+			if items := document.Find(root, "items").Node; items != nil && len(items.Content) > 0 {
+				r.vetted[found.resolved] += len(items.Content) - 1
+			}
 			r.noteSecret(root)
 			if ref.use == asManifests && err == nil {
 				err = vetManifest(found.resolved, root)

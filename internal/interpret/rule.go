@@ -4,6 +4,7 @@
 package interpret
 
 import (
+	"context"
 	"path"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/fleetloop/fleetloop/internal/document"
 	"github.com/fleetloop/fleetloop/internal/object"
+	"github.com/fleetloop/fleetloop/internal/script"
 )
 
 // An Operation is one question, named as the Lua function that answers it.
@@ -41,7 +43,7 @@ type Rule struct {
 	Field string
 }
 
-// IsRule reports whether id is a kind that [Parse] reads.
+// IsRule reports whether id is a kind that [Load] reads.
 func IsRule(id object.ID) bool {
 	return id.Type() == "ResourceInterpreterCustomization.config.karmada.io" || id.Type() == "HealthCheck.fleetloop.dev"
 }
@@ -83,8 +85,9 @@ type healthCheckSpec struct {
 	Lua string `json:"lua"`
 }
 
-// Parse reads the rules in a ResourceInterpreterCustomization or a HealthCheck.
-func Parse(root *yaml.Node, origin string) ([]Rule, document.Faults) {
+// Load reads the rules in a ResourceInterpreterCustomization or a HealthCheck, and
+// checks that each script compiles and defines its function.
+func Load(ctx context.Context, runner *script.Runner, root *yaml.Node, origin string) ([]Rule, document.Faults, error) {
 	parse := parseCustomization
 	if document.Text(root, "kind") == "HealthCheck" {
 		parse = parseHealthCheck
@@ -98,8 +101,15 @@ func Parse(root *yaml.Node, origin string) ([]Rule, document.Faults) {
 	}
 	for i := range rules {
 		rules[i].Name, rules[i].Origin = document.Text(root, "metadata.name"), origin
+		call := rules[i].call()
+		call.CheckOnly = true
+		if _, err := runner.RunOnce(ctx, call); script.IsFault(err) {
+			faults.Addf(rules[i].Field, "%v", err)
+		} else if err != nil {
+			return nil, nil, &RuleError{Rule: rules[i], Message: err.Error()}
+		}
 	}
-	return rules, faults
+	return rules, faults, nil
 }
 
 func parseCustomization(root *yaml.Node) (rules []Rule, faults document.Faults) {

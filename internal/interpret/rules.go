@@ -48,14 +48,6 @@ func (r Rule) competesWith(other Rule) bool {
 	return r.Operation == other.Operation && r.Target == other.Target
 }
 
-// Compile reports whether a rule's script parses and defines its function.
-func Compile(ctx context.Context, runner *script.Runner, rule Rule) error {
-	call := rule.call()
-	call.CheckOnly = true
-	_, err := runner.RunOnce(ctx, call)
-	return err
-}
-
 // Warnings name the rules that look as if they act on objects, and do not.
 func (r *Rules) Warnings(objects []object.Object) []string {
 	var warnings []string

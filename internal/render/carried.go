@@ -3,7 +3,6 @@ package render
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"go.yaml.in/yaml/v3"
 
@@ -11,7 +10,6 @@ import (
 	"github.com/fleetloop/fleetloop/internal/fleet"
 	"github.com/fleetloop/fleetloop/internal/interpret"
 	"github.com/fleetloop/fleetloop/internal/object"
-	"github.com/fleetloop/fleetloop/internal/script"
 )
 
 // carried is what an overlay holds for the reconciler and not for the cluster.
@@ -54,7 +52,9 @@ func isMisnamed(o object.Object) bool {
 func (r *rendering) take(ctx context.Context, o object.Object, root *yaml.Node, c *carried) (faults document.Faults, err error) {
 	switch {
 	case interpret.IsRule(o.ID):
-		return r.takeRules(ctx, o, root, c)
+		var rules []interpret.Rule
+		rules, faults, err = interpret.Load(ctx, r.runner, root, o.Origin)
+		c.rules = append(c.rules, rules...)
 	case o.GVK().GroupVersion().String() != fleet.APIVersion:
 		faults.Addf("apiVersion", "must be %s", fleet.APIVersion)
 	case o.ID.Kind == "WorkloadPolicy":
@@ -71,17 +71,4 @@ func (r *rendering) take(ctx context.Context, o object.Object, root *yaml.Node, 
 		faults.Addf("kind", "there is no such kind; an overlay can carry WorkloadPolicy, NodeHosts and HealthCheck")
 	}
 	return faults, err
-}
-
-func (r *rendering) takeRules(ctx context.Context, o object.Object, root *yaml.Node, c *carried) (document.Faults, error) {
-	rules, faults := interpret.Parse(root, o.Origin)
-	for _, rule := range rules {
-		if err := interpret.Compile(ctx, r.runner, rule); script.IsFault(err) {
-			faults.Addf(rule.Field, "%v", err)
-		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", rule, err)
-		}
-	}
-	c.rules = append(c.rules, rules...)
-	return faults, nil
 }

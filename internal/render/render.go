@@ -15,8 +15,6 @@ import (
 	"github.com/fleetloop/fleetloop/internal/script"
 )
 
-const maxObjects = 50_000
-
 // A Set is everything that Git asks of one cluster. It is never modified.
 type Set struct {
 	Objects  []object.Object
@@ -60,9 +58,6 @@ func (r *Renderer) Render(ctx context.Context, tree *build.Tree, cluster *fleet.
 	built, err := r.builder.Build(ctx, tree, cluster.Overlay)
 	if err != nil {
 		return nil, err
-	}
-	if len(built.Objects) > maxObjects {
-		return nil, document.Problemf(cluster.Overlay, 0, "the overlay has %d objects, and the limit is %d; split it into several fleets", len(built.Objects), maxObjects)
 	}
 	job := &rendering{tree: tree, built: built, runner: r.runner}
 	objects, err := job.substitute(built.Objects, variables{cluster})
