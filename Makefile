@@ -20,7 +20,15 @@ build: ## Build bin/reconciler
 	CGO_ENABLED=0 go build -ldflags '-X main.version=$(VERSION)' -o bin/reconciler ./cmd/reconciler
 
 test: tools ## Run every test, with the race detector
-	go test -race -timeout 18m ./...
+	RAPID_SEED=1 go test -race -timeout 18m ./...
+
+soak: tools ## The long form of the fault tests; SEED=n repeats a run
+	FLEETLOOP_SOAK=$(or $(SEED),$$$$) go test -count 1 -timeout 3h -v -run 'Crash|Soak' ./test/e2e
+
+fuzz: ## Fuzz each parser for FUZZTIME (default 1m)
+	for package in document fleet render; do \
+		go test -run '^$$' -fuzz . -fuzztime $(or $(FUZZTIME),1m) ./internal/$$package || exit; \
+	done
 
 lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT) ## Check the code; changes no file
 	$(TOOLS)/bin/golangci-lint run

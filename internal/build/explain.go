@@ -16,7 +16,7 @@ var (
 	innermostBase = regexp.MustCompile(`(?s)^.*accumulation of path '` + mountPoint + `/?([^']*)': `)
 	boilerplate   = regexp.MustCompile(`(?s)^(accumulating (resources|components): )+(accumulation err='.*?must resolve to a file': )?`)
 	// It also quotes whole patches and lists of literals, which may hold Secret values.
-	quotedInput = regexp.MustCompile(`(?s)\[patch: ".*"\]|literal sources \[.*\]|from \[.*\]|\{".*\}|map\[.*\]`)
+	quotedInput = regexp.MustCompile(`(?s)\[patch: ".*"\]|literal sources \[.*\]|from \[.*\]|\{".*\}|map\[.*\]|with config: \x60.*\x60`)
 )
 
 // explain turns an error into a problem with the file that is most to blame.

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -48,7 +49,14 @@ func (p *Pool) Run(ctx context.Context, request []byte, answer func(question []b
 	defer giveUpTurn()
 	defer time.AfterFunc(patience, giveUpTurn).Stop()
 
-	child, err := p.take(ctx)
+	// An idle child may have been killed, by the kernel's memory killer for one.
+	if child := p.takeIdle(); child != nil {
+		reply, err := child.run(ctx, p.limits, request, answer)
+		if p.put(child); !errors.Is(err, errEnded) {
+			return reply, err
+		}
+	}
+	child, err := start(ctx, p.name)
 	if err != nil {
 		return nil, fmt.Errorf("start a %s sandbox: %w", p.name, err)
 	}
@@ -75,16 +83,13 @@ func acquire(ctx context.Context, semaphore chan<- struct{}) error {
 	}
 }
 
-func (p *Pool) take(ctx context.Context) (*process, error) {
+func (p *Pool) takeIdle() (child *process) {
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	if last := len(p.idle) - 1; last >= 0 {
-		child := p.idle[last]
-		p.idle = p.idle[:last]
-		p.mu.Unlock()
-		return child, nil
+		child, p.idle = p.idle[last], p.idle[:last]
 	}
-	p.mu.Unlock()
-	return start(ctx, p.name)
+	return child
 }
 
 func (p *Pool) put(child *process) {

@@ -15,6 +15,8 @@ import (
 
 const startTimeout = 30 * time.Second
 
+var errEnded = errors.New("the sandbox process ended")
+
 // A LimitError says that a job was stopped for its time or its memory.
 type LimitError struct{ Limit string }
 
@@ -102,7 +104,7 @@ func (p *process) run(ctx context.Context, limits Limits, request []byte, answer
 	case p.cmd.ProcessState.ExitCode() == exitOutOfMemory || p.stderr.outOfMemory:
 		return nil, &LimitError{fmt.Sprintf("%d MiB of memory", limits.Memory>>20)}
 	}
-	return nil, fmt.Errorf("the sandbox process ended (%s)", p.cmd.ProcessState)
+	return nil, fmt.Errorf("%w (%s)", errEnded, p.cmd.ProcessState)
 }
 
 func (p *process) converse(message frame, answer func([]byte) []byte) (frame, error) {

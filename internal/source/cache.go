@@ -105,7 +105,7 @@ func (c *cache) save() error {
 	if err != nil || bytes.Equal(text, c.saved) {
 		return err
 	}
-	if err := os.WriteFile(c.stateFile()+".new", text, 0o600); err != nil {
+	if err := errors.Join(os.MkdirAll(c.dir, 0o700), os.WriteFile(c.stateFile()+".new", text, 0o600)); err != nil {
 		return err
 	}
 	if err := os.Rename(c.stateFile()+".new", c.stateFile()); err != nil {

@@ -295,10 +295,7 @@ func TestSecretValuesReachNoOutput(t *testing.T) {
 		if r.Method != http.MethodPatch {
 			return false
 		}
-		out.Header().Set("Content-Type", "application/json")
-		out.WriteHeader(http.StatusBadRequest)
-		fmt.Fprint(out, `{"kind":"Status","apiVersion":"v1","status":"Failure","code":400,"message":"admission webhook denied the request: hunter2-quoted (aHVudGVyMi1xdW90ZWQ=) is weak"}`)
-		return true
+		return answerWith(out, http.StatusBadRequest, "admission webhook denied the request: hunter2-quoted (aHVudGVyMi1xdW90ZWQ=) is weak")
 	})
 	for _, fields := range []string{"stringData: {password: hunter2-quoted}", "stringData: {pin: 73519468}", "stringData: {password: *hunter2-alias}"} {
 		w.awaitStatus("rejected-revision", w.push(secret(fields)))

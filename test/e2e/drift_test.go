@@ -49,7 +49,7 @@ func TestDriftIsRepairedAndExplained(t *testing.T) {
 
 func TestWhatOthersMayOwnIsNotDrift(t *testing.T) {
 	w := newWorld(t)
-	w.awaitStatusAfter(w.push(deployment("web", "web:1", "", ""), configMap("a", "1")))
+	w.runUntilApplied(w.push(deployment("web", "web:1", "", ""), configMap("a", "1")))
 	w.tap.Reset()
 	w.markReady()
 	w.patch("mesh-controller", "Deployment/web", "{metadata: {annotations: {mesh: injected}}}")
@@ -72,19 +72,11 @@ func TestWhatOthersMayOwnIsNotDrift(t *testing.T) {
 	w.want("ConfigMap/a", ".data.holder", "pod-1")
 }
 
-// awaitStatusAfter starts the loop, and waits until it has applied commit.
-func (w *world) awaitStatusAfter(commit string) *process {
-	w.t.Helper()
-	loop := w.run()
-	w.awaitStatus("applied-revision", commit)
-	return loop
-}
-
 func TestReportAndIgnore(t *testing.T) {
 	w := newWorld(t)
 	w.write(clusterYAML("drift: report"))
 	objects := []string{annotated(probe(), "fleetloop.dev/drift: repair"), configMap("gone", "1"), annotated(configMap("ignored", "1"), "fleetloop.dev/drift: ignore")}
-	loop := w.awaitStatusAfter(w.push(append(objects, configMap("reported", "1"))...))
+	loop := w.runUntilApplied(w.push(append(objects, configMap("reported", "1"))...))
 	w.patch("kubectl-edit", "ConfigMap/ignored", "{data: {value: mine, extra: mine}}")
 	w.settle()
 	w.wantStatus("phase", "Ready")
@@ -147,7 +139,7 @@ func TestResyncFindsWhatLeftNoTrace(t *testing.T) {
 
 func TestFightIsNamedAndBackedOff(t *testing.T) {
 	w := newWorld(t)
-	w.awaitStatusAfter(w.push(probe(), configMap("contested", "git")))
+	w.runUntilApplied(w.push(probe(), configMap("contested", "git")))
 	rounds := 0
 	eventually(t, "the fight is noticed", func() bool {
 		if w.field("ConfigMap/contested", value) == "git" {
@@ -166,7 +158,7 @@ func TestFightIsNamedAndBackedOff(t *testing.T) {
 func TestHoldOnAnObjectStopsRepairApplyAndPruneUntilItExpires(t *testing.T) {
 	w := newWorld(t)
 	first := w.push(probe(), configMap("a", "1"), configMap("leaving", "1"))
-	w.awaitStatusAfter(first)
+	w.runUntilApplied(first)
 	w.kubectl("annotate", "configmap", "a", "leaving", "fleetloop.dev/hold=incident 42")
 	w.patch("kubectl-edit", "ConfigMap/a", "{data: {value: hotfix}}")
 	w.awaitStatus("phase", "Waiting", "reason", "Held")

@@ -11,6 +11,9 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/fleetloop/fleetloop/internal/build"
+	"github.com/fleetloop/fleetloop/internal/sandbox"
+	"github.com/fleetloop/fleetloop/internal/script"
 	"github.com/fleetloop/fleetloop/test/lab"
 )
 
@@ -29,6 +32,13 @@ var shared struct {
 }
 
 func TestMain(m *testing.M) {
+	// The soak runs the loop in this process, which is then its own sandbox child.
+	switch pool, _ := sandbox.Child(os.Args[1:]); pool {
+	case build.PoolName:
+		os.Exit(sandbox.Serve(build.Kustomize))
+	case script.PoolName:
+		os.Exit(sandbox.Serve(script.NewHandler()))
+	}
 	m.Run()
 	if shared.lab != nil {
 		shared.lab.Stop()
@@ -52,11 +62,11 @@ func (b *bench) start() (err error) {
 		return err
 	}
 	b.binary = filepath.Join(b.lab.Dir, "reconciler")
-	build := []string{"build", "-o", b.binary}
+	args := []string{"build", "-o", b.binary}
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		build = append(build, "-race")
+		args = append(args, "-race")
 	}
-	if out, err := exec.Command("go", append(build, "../../cmd/reconciler")...).CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", append(args, "../../cmd/reconciler")...).CombinedOutput(); err != nil {
 		return fmt.Errorf("go build: %w\n%s", err, out)
 	}
 	// The test cache sees only the files that this process looks at.

@@ -51,7 +51,7 @@ func TestEverythingGoesThroughOneTunnel(t *testing.T) {
 		t.Run(scheme, func(t *testing.T) {
 			w := newWorld(t)
 			proxy := w.hideBehind(scheme)
-			loop := w.awaitStatusAfter(w.push(append(configMaps("c", 20, "1"), probe())...))
+			loop := w.runUntilApplied(w.push(append(configMaps("c", 20, "1"), probe())...))
 			w.settle()
 
 			tunnels := proxy.Tunnels()

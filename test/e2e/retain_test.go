@@ -16,7 +16,7 @@ func TestRetainKeepsAFieldOnApplyAndOnDrift(t *testing.T) {
 	w := newWorld(t)
 	keep := rule("apps/v1", "Deployment", "retention", keepPaused)
 	web := func(image string) string { return deployment("web", image, "paused: false,", "affinity: {},") }
-	w.awaitStatusAfter(w.push(probe(), keep, web("web:1")))
+	w.runUntilApplied(w.push(probe(), keep, web("web:1")))
 	wantEqual(t, "the objects counted", w.status("objects"), "1/2 healthy")
 
 	w.kubectl("rollout", "pause", "deploy/web")
@@ -59,7 +59,7 @@ func TestRetainedValueThatChangesDuringTheApplyIsReadAgain(t *testing.T) {
 func TestRunawayRuleFailsItsOwnObjectOnly(t *testing.T) {
 	w := newWorld(t)
 	keep := rule("v1", "ConfigMap", "retention", "function Retain(d, o)\n  while o.data.value == 'poison' do end\n  return d\nend")
-	w.awaitStatusAfter(w.push(keep, probe(), configMap("a", "1")))
+	w.runUntilApplied(w.push(keep, probe(), configMap("a", "1")))
 	w.patch("someone", "ConfigMap/a", "{data: {value: poison}}")
 	w.awaitStatus("phase", "Failed")
 	wantText(t, w.status("message"), "ConfigMap/"+w.name+"/a: Retain of rule configmap-retention-rule", "line 2: stopped at the limit of 1s")

@@ -60,7 +60,7 @@ func TestForcePushesAreFollowed(t *testing.T) {
 	w := newWorld(t)
 	w.serveGit(nil, "")
 	first := w.push(configMap("a", "1"))
-	w.awaitStatusAfter(w.push(configMap("a", "2"), configMap("b", "1")))
+	w.runUntilApplied(w.push(configMap("a", "2"), configMap("b", "1")))
 
 	w.git("reset", "--hard", first)
 	w.git("push", "--force")
@@ -78,7 +78,7 @@ func TestLastGoodCommitIsEnforcedWhileGitIsDown(t *testing.T) {
 	w := newWorld(t)
 	git := w.serveGit(nil, "")
 	first := w.push(probe(), configMap("a", "1"))
-	loop := w.awaitStatusAfter(first)
+	loop := w.runUntilApplied(first)
 	git.Down.Store(true)
 	second := w.push(probe(), configMap("b", "1"))
 	loop.awaitLog("fetch failed")

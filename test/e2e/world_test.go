@@ -161,6 +161,14 @@ func (w *world) run(args ...string) *process {
 	return w.start(w.loopArgs("run", append([]string{"--poll", "200ms"}, args...))...)
 }
 
+// runUntilApplied starts the loop, and waits until it has applied commit.
+func (w *world) runUntilApplied(commit string) *process {
+	w.t.Helper()
+	loop := w.run()
+	w.awaitStatus("applied-revision", commit)
+	return loop
+}
+
 // command runs one that reads the checkout, and returns its stdout.
 func (w *world) command(code int, args ...string) string {
 	w.t.Helper()

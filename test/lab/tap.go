@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"context"
 	"io"
 	"log"
 	"net/http"
@@ -9,13 +10,16 @@ import (
 	"net/url"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // A Tap stands in front of an API server. It notes each request, and can answer in its place.
 type Tap struct {
 	Address string
 
-	server *httptest.Server
+	server   *httptest.Server
+	upstream http.Handler
+	active   atomic.Int64
 
 	mu        sync.Mutex
 	requests  []Request
@@ -39,14 +43,16 @@ func (c *Cluster) Tap() *Tap {
 	upstream := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: c.Address})
 	upstream.Transport = &http.Transport{TLSClientConfig: c.lab.Certificate.TLS(), ForceAttemptHTTP2: true}
 	upstream.FlushInterval, upstream.ErrorLog = -1, log.New(io.Discard, "", 0)
-	t := &Tap{}
+	t := &Tap{upstream: upstream}
 	t.server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		t.active.Add(1)
+		defer t.active.Add(-1)
 		t.mu.Lock()
 		t.requests = append(t.requests, Request{Method: r.Method, Path: r.URL.Path, Watch: r.URL.Query().Has("watch"), DryRun: r.URL.Query().Has("dryRun"), Header: r.Header})
 		intercept := t.intercept
 		t.mu.Unlock()
 		if intercept == nil || !intercept(w, r) {
-			upstream.ServeHTTP(w, r)
+			t.Forward(w, r)
 		}
 	}))
 	t.server.EnableHTTP2 = true
@@ -54,6 +60,19 @@ func (c *Cluster) Tap() *Tap {
 	t.Address = t.server.Listener.Addr().String()
 	return t
 }
+
+// Forward passes a request on. One that is not a watch runs to its end even if its client dies.
+func (t *Tap) Forward(w http.ResponseWriter, r *http.Request) {
+	if !r.URL.Query().Has("watch") {
+		ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
+		defer cancel()
+		r = r.WithContext(ctx)
+	}
+	t.upstream.ServeHTTP(w, r)
+}
+
+// Idle reports whether no request is under way.
+func (t *Tap) Idle() bool { return t.active.Load() == 0 }
 
 // Intercept has each request go to answer first, which returns true if it has dealt with it.
 func (t *Tap) Intercept(answer func(http.ResponseWriter, *http.Request) bool) {

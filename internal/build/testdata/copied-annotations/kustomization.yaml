@@ -1,0 +1,4 @@
+resources: [../base]
+replacements:
+  - source: {kind: Deployment, fieldPath: metadata.annotations}
+    targets: [{select: {kind: Thing}, fieldPaths: [spec.copied], options: {create: true}}]

@@ -1,0 +1,2 @@
+resources: [../schema]
+nameSuffix: -child
