@@ -1,13 +1,18 @@
 package main
 
 import (
-	"context"
+	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"path/filepath"
+	"slices"
 
-	yamlnode "go.yaml.in/yaml/v3"
+	"github.com/spf13/cobra"
+	kyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 
 	"github.com/fleetloop/fleetloop/internal/document"
@@ -18,95 +23,109 @@ import (
 
 // The files that interpret reads.
 
-// readDocuments opens up a List, as kubectl get prints one, and a plain sequence.
-func readDocuments(file string) (documents []*yamlnode.Node, err error) {
-	text, err := os.ReadFile(file)
-	if err != nil {
-		return nil, err
+func readInput(cmd *cobra.Command, file string) ([]byte, error) {
+	if file == "-" {
+		return io.ReadAll(cmd.InOrStdin())
 	}
-	roots, err := document.Parse(file, text)
-	for _, root := range roots {
-		if items := document.Find(root, "items").Node; items != nil && document.Text(root, "kind") == "List" {
-			root = items
-		}
-		if root.Kind == yamlnode.SequenceNode {
-			documents = append(documents, root.Content...)
-		} else {
-			documents = append(documents, root)
-		}
-	}
-	return documents, err
+	return os.ReadFile(file)
 }
 
-// toJSON reads scalars as kubectl and karmadactl do.
-func toJSON(node *yamlnode.Node) ([]byte, error) {
-	text, err := yamlnode.Marshal(node)
+// yamlFilesIn returns the name itself unless it is a directory.
+func yamlFilesIn(name string) (files []string) {
+	entries, err := os.ReadDir(name)
 	if err != nil {
-		return nil, err
+		return []string{name}
 	}
-	return yaml.YAMLToJSON(text)
+	for _, entry := range entries {
+		if slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(entry.Name())) {
+			files = append(files, filepath.Join(name, entry.Name()))
+		}
+	}
+	return files
 }
 
-func readRules(ctx context.Context, runner *script.Runner, files []string) (all []interpret.Rule, err error) {
+func readRules(cmd *cobra.Command, runner *script.Runner, names []string) (all []interpret.Rule, err error) {
 	var problems []error
-	for _, file := range files {
-		roots, err := readDocuments(file)
-		if err != nil {
-			return nil, err
-		}
+	for _, name := range names {
 		hasRules := false
-		for _, root := range roots {
-			if !interpret.IsRule(object.IDOf(object.Fields{"apiVersion": document.Text(root, "apiVersion"), "kind": document.Text(root, "kind")})) {
-				continue
+		for _, file := range yamlFilesIn(name) {
+			text, err := readInput(cmd, file)
+			if err != nil {
+				return nil, err
 			}
-			rules, faults, err := interpret.Load(ctx, runner, root, file)
-			hasRules, all, problems = true, append(all, rules...), append(problems, err, faults.In(file, root))
+			roots, err := document.Parse(file, text)
+			if err != nil {
+				return nil, err
+			}
+			for _, root := range roots {
+				if interpret.IsRule(object.IDOf(object.Fields{"apiVersion": document.Text(root, "apiVersion"), "kind": document.Text(root, "kind")})) {
+					rules, faults, err := interpret.Load(cmd.Context(), runner, root, file)
+					hasRules, all, problems = true, append(all, rules...), append(problems, err, faults.In(file, root))
+				}
+			}
 		}
 		if !hasRules {
-			return nil, fmt.Errorf("%s has no ResourceInterpreterCustomization and no HealthCheck", file)
+			return nil, fmt.Errorf("%s has no ResourceInterpreterCustomization and no HealthCheck", name)
 		}
 	}
 	return all, errors.Join(problems...)
 }
 
+// readValues returns a file's documents, or the items of its list, as JSON. It
+// reads them as karmadactl and Argo CD do, so that their test files work.
+func readValues(cmd *cobra.Command, file string) (values []json.RawMessage, err error) {
+	text, err := readInput(cmd, file)
+	if err != nil {
+		return nil, err
+	} else if err := document.CheckText(file, text); err != nil {
+		return nil, err
+	}
+	for documents := kyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text))); ; {
+		value, err := documents.Read()
+		if errors.Is(err, io.EOF) {
+			return values, nil
+		} else if err == nil {
+			value, err = yaml.YAMLToJSON(value)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file, err)
+		}
+		var items []json.RawMessage // an empty document is a list of none
+		if json.Unmarshal(value, &items) != nil {
+			items = []json.RawMessage{value}
+		}
+		values = append(values, items...)
+	}
+}
+
 // readObject returns nil if no file is named.
-func readObject(file string) (object.Fields, error) {
+func readObject(cmd *cobra.Command, file string) (object.Fields, error) {
 	if file == "" {
 		return nil, nil
 	}
-	roots, err := readDocuments(file)
+	values, err := readValues(cmd, file)
 	if err != nil {
 		return nil, err
-	} else if len(roots) != 1 {
-		return nil, fmt.Errorf("%s has %s; give a file with one", file, count(len(roots), "object"))
+	} else if len(values) != 1 {
+		return nil, fmt.Errorf("%s has %s; give a file with one", file, count(len(values), "object"))
 	}
-	text, err := toJSON(roots[0])
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", file, err)
-	}
-	fields, err := object.Parse(text)
-	if err != nil || object.String(fields, "kind") == "" {
-		return nil, fmt.Errorf("%s is not a Kubernetes object; it needs apiVersion and kind", file)
+	fields, err := object.Parse(values[0])
+	if kind := object.String(fields, "kind"); err != nil || kind == "" || kind == "List" {
+		return nil, fmt.Errorf("%s is not one Kubernetes object with an apiVersion and a kind", file)
 	}
 	return fields, nil
 }
 
-func readStatusItems(file string) (items []interpret.StatusItem, err error) {
+func readStatusItems(cmd *cobra.Command, file string) ([]interpret.StatusItem, error) {
 	if file == "" {
 		return nil, nil
 	}
-	roots, err := readDocuments(file)
-	if err != nil {
-		return nil, err
-	}
-	items = []interpret.StatusItem{}
-	for _, root := range roots {
-		var item interpret.StatusItem
-		text, err := toJSON(root)
-		if err := errors.Join(err, json.Unmarshal(text, &item)); err != nil {
-			return nil, fmt.Errorf("%s:%d: an item has clusterName and status: %w", file, root.Line, err)
+	values, err := readValues(cmd, file)
+	items := make([]interpret.StatusItem, len(values))
+	for i, value := range values {
+		if err := json.Unmarshal(value, &items[i]); err != nil {
+			return nil, fmt.Errorf("%s: item %d must have clusterName and status: %w", file, i+1, err)
 		}
-		items = append(items, item)
 	}
-	return items, nil
+	return items, err
 }

@@ -39,7 +39,7 @@ func interpretCommand() *cobra.Command {
 		Short: "Try a rule on objects in files",
 		Long: `Run one operation of a ResourceInterpreterCustomization or a HealthCheck, in the
 same sandbox as the loop does. Where the file has no script for the operation,
-the built-in rule answers. Exits with 1 if the script fails.
+the built-in rule answers. A file named - is standard input. Exits with 1 if the script fails.
 
 Operations, in any letter case: ` + operationNames + ".",
 		Example: `  reconciler interpret -f rules.yaml --operation retain --desired-file git.yaml --observed-file live.yaml
@@ -47,7 +47,7 @@ Operations, in any letter case: ` + operationNames + ".",
   reconciler interpret -f rules.yaml --check`,
 		Args: cobra.NoArgs,
 	}
-	cmd.Flags().StringSliceVarP(&flags.files, "filename", "f", nil, "`file` with rules; its other objects are ignored")
+	cmd.Flags().StringSliceVarP(&flags.files, "filename", "f", nil, "`file` or directory with rules; other objects there are ignored")
 	cmd.Flags().StringVar(&flags.operation, "operation", "", "the `operation` to run")
 	cmd.Flags().StringVar(&flags.desiredFile, "desired-file", "", "`file` with the object as Git has it")
 	cmd.Flags().StringVar(&flags.observedFile, "observed-file", "", "`file` with the object as a cluster has it")
@@ -56,20 +56,24 @@ Operations, in any letter case: ` + operationNames + ".",
 	cmd.Flags().BoolVar(&flags.check, "check", false, "only compile every script")
 	output := addChoice(cmd, "output", "o", "the format of the result", "yaml", "json")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if flags.check && len(flags.files) == 0 {
+			return errors.New("--check needs the rules' file, with -f")
+		}
 		runner := script.NewRunner()
 		defer runner.Close()
-		all, err := readRules(cmd.Context(), runner, flags.files)
+		all, err := readRules(cmd, runner, flags.files)
 		if err != nil {
 			return asFinding(err)
 		} else if flags.check {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s compiled\n", count(len(all), "script"))
 			return nil
 		}
-		t, err := flags.trial()
+		t, err := flags.trial(cmd)
 		if err != nil {
 			return err
 		}
 		rules, gvk := interpret.NewRules(runner, all), object.GVKOf(t.desired)
+		rules.Strict = true
 		if _, scripted := rules.Script(t.operation, gvk); !scripted {
 			fmt.Fprintf(cmd.ErrOrStderr(), "no %s script is for %q %q; trying the built-in rule\n", t.operation, gvk.GroupVersion(), gvk.Kind)
 		}
@@ -102,15 +106,15 @@ func parseOperation(name string) (interpret.Operation, error) {
 	return "", fmt.Errorf("--operation must be %s, not %q", operationNames, name)
 }
 
-func (f *interpretFlags) trial() (t trial, err error) {
+func (f *interpretFlags) trial(cmd *cobra.Command) (t trial, err error) {
 	t.replicas = f.replicas
 	if t.operation, err = parseOperation(f.operation); err != nil {
 		return t, err
 	}
 	var desiredErr, observedErr, statusErr error
-	t.desired, desiredErr = readObject(f.desiredFile)
-	t.observed, observedErr = readObject(f.observedFile)
-	t.items, statusErr = readStatusItems(f.status)
+	t.desired, desiredErr = readObject(cmd, f.desiredFile)
+	t.observed, observedErr = readObject(cmd, f.observedFile)
+	t.items, statusErr = readStatusItems(cmd, f.status)
 	switch err := errors.Join(desiredErr, observedErr, statusErr); {
 	case err != nil:
 		return t, err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/fleetloop/fleetloop/internal/document"
 	"github.com/fleetloop/fleetloop/internal/fleet"
+	"github.com/fleetloop/fleetloop/internal/interpret"
 	"github.com/fleetloop/fleetloop/internal/render"
 	"github.com/fleetloop/fleetloop/internal/status"
 )
@@ -78,6 +79,13 @@ func validateCluster(ctx context.Context, renderer *render.Renderer, dir *workdi
 	set, err := renderer.Render(ctx, dir.tree, cluster)
 	if err != nil {
 		return errorFindings(cluster.Name, err)
+	}
+	for _, o := range set.Objects {
+		if _, scripted := set.Rules.Script(interpret.GetDependencies, o.GVK()); !scripted {
+			continue
+		} else if _, err := set.Rules.Dependencies(ctx, o.Fields()); err != nil {
+			findings = append(findings, finding{severityError, cluster.Name, o.Where() + ": " + err.Error()})
+		}
 	}
 	warnings := set.Warnings
 	if len(set.Objects) == 0 {

@@ -3,6 +3,8 @@ package apply
 import (
 	"context"
 	"encoding/base64"
+	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -41,6 +43,7 @@ func (w *write) body(ctx context.Context) (object.Fields, error) {
 			}
 		}
 	}
+	dropNulls(fields, "", w.nulls)
 	object.Set(fields, w.fleet, "metadata", "labels", object.FleetLabel)
 	object.Set(fields, w.revision, "metadata", "annotations", object.RevisionAnnotation)
 	object.Set(fields, w.source.Digest(), "metadata", "annotations", object.DigestAnnotation)
@@ -85,6 +88,9 @@ func normalize(fields object.Fields, id object.ID) error {
 	if spec := object.PodSpec(fields); len(object.Maps(spec, "hostAliases")) > 1 {
 		spec["hostAliases"] = object.MergeHostAliases(object.Maps(spec, "hostAliases"))
 	}
+	for _, container := range object.Containers(object.PodSpec(fields)) {
+		dropOverridden(container)
+	}
 	for _, holder := range interpret.CABundleHolders(fields) {
 		// The server refuses a blank placeholder in a CRD.
 		if pem, err := base64.StdEncoding.DecodeString(object.String(holder, "caBundle")); err == nil && strings.TrimSpace(string(pem)) == "" {
@@ -95,6 +101,60 @@ func normalize(fields object.Fields, id object.ID) error {
 		return foldStringData(fields)
 	}
 	return nil
+}
+
+// dropOverridden removes the repeats in a container that have no effect on the pod,
+// and that server-side apply refuses: an equal port, and a variable that is set again.
+func dropOverridden(container object.Fields) {
+	drop := func(field string, overridden func(item object.Fields, later []object.Fields) bool) {
+		items := object.Maps(container, field)
+		var kept []any
+		for i, item := range items {
+			if !overridden(item, items[i+1:]) {
+				kept = append(kept, item)
+			}
+		}
+		if len(kept) < len(items) {
+			container[field] = kept
+		}
+	}
+	drop("ports", func(port object.Fields, later []object.Fields) bool {
+		return slices.ContainsFunc(later, func(other object.Fields) bool { return reflect.DeepEqual(port, other) })
+	})
+	drop("env", func(variable object.Fields, later []object.Fields) bool {
+		name := object.String(variable, "name")
+		for _, other := range later {
+			if strings.Contains(object.String(other, "value"), "$("+name+")") {
+				return false
+			} else if object.String(other, "name") == name {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// dropNulls removes the nulls at paths, written as the server writes them, and reports whether there were any.
+func dropNulls(value any, at string, paths []string) (dropped bool) {
+	if len(paths) == 0 {
+		return false
+	}
+	switch value := value.(type) {
+	case []any:
+		for i, item := range value {
+			dropped = dropNulls(item, fmt.Sprintf("%s[%d]", at, i), paths) || dropped
+		}
+	case object.Fields:
+		for key, child := range value {
+			if path := strings.TrimPrefix(at+"."+key, "."); child == nil && slices.Contains(paths, path) {
+				delete(value, key)
+				dropped = true
+			} else {
+				dropped = dropNulls(child, path, paths) || dropped
+			}
+		}
+	}
+	return dropped
 }
 
 // foldStringData does what the server would. Left to it, we would own no key of

@@ -162,6 +162,8 @@ type Result struct {
 	// Failures of a Rejected revision are the reasons why nothing of it was written.
 	Failures []Failure
 	Rejected bool
+	// FullyApplied is set once every object of the revision has been written. A repair may still have failed.
+	FullyApplied bool
 	// Unwritten counts the revision's objects that wait for a hold, a failed object or a lower group.
 	Unwritten int
 	// Gate is the unhealthy object that a later group waits for.

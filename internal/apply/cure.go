@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,6 +26,12 @@ var errNeedsCure = errors.New("the live object must be changed before it can be 
 // cure looks for what in the live object makes a sound manifest invalid, and
 // removes it. Otherwise it returns the server's refusal.
 func (w *write) cure(ctx context.Context, body object.Fields, refused error) (again bool, err error) {
+	// kubectl would have had such a null dropped. Only the server knows which nulls mean something.
+	nulls := nullFields(refused)
+	if dropNulls(body, "", nulls) {
+		w.nulls = append(w.nulls, nulls...)
+		return true, nil
+	}
 	if w.observed == nil {
 		if err := w.read(ctx); err != nil {
 			return false, err
@@ -39,11 +47,13 @@ func (w *write) cure(ctx context.Context, body object.Fields, refused error) (ag
 	leftover := leftoverField(refused)
 	var remedy func(context.Context) error
 	switch {
-	case isImmutable(refused) && w.recreate && w.action != Recreated:
+	case isImmutable(refused) && w.mayRecreate():
 		remedy = w.deleteForRecreation
 	case isImmutable(refused):
 	case leftover != nil && object.Get(body, leftover...) == nil && !w.cured:
 		remedy = func(ctx context.Context) error { return w.clear(ctx, leftover, body) }
+	case len(nulls) > 0 && len(object.Map(w.observed.Object, strings.Split(nulls[0], ".")...)) > 0:
+		remedy = func(ctx context.Context) error { return w.empty(ctx, strings.Split(nulls[0], ".")) }
 	case foldable != nil && !w.folded:
 		// Another deployer's field can clash with ours, as two ports of one name do.
 		remedy = func(ctx context.Context) error { _, err := w.fold(ctx); return err }
@@ -59,6 +69,15 @@ func (w *write) cure(ctx context.Context, body object.Fields, refused error) (ag
 		return false, errNeedsCure
 	}
 	return true, remedy(ctx)
+}
+
+// mayRecreate never lets drift cost an object that holds data: someone may have restored it by hand.
+func (w *write) mayRecreate() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	precious := w.Budget.Protects(w.id) || strings.HasPrefix(w.id.Type(), "PersistentVolume")
+	drifted := !w.changes[w.item] || w.inventory.entries[w.id].Seal == broken
+	return w.recreate && w.action != Recreated && (!precious || !drifted)
 }
 
 // tryAsNew has the server validate body as a new object. It gets as far as finding the name taken.
@@ -82,6 +101,15 @@ func (w *write) clear(ctx context.Context, field []string, body object.Fields) e
 	err := w.amend(ctx, change)
 	w.cured = err == nil
 	return err
+}
+
+// empty removes a map's last keys, which an apply would replace with a null that the schema forbids.
+func (w *write) empty(ctx context.Context, field []string) error {
+	change := object.Fields{}
+	for key := range object.Map(w.observed.Object, field...) {
+		object.Set(change, nil, append(slices.Clip(field), key)...)
+	}
+	return w.amend(ctx, change)
 }
 
 func (w *write) deleteForRecreation(ctx context.Context) error {

@@ -67,15 +67,19 @@ func (p *pass) isDefinite(it *item, err error) bool {
 		return rule.Lasting
 	case errors.As(err, &unknown):
 		// An operator may install its own CRDs once it runs.
-		return it.id.IsBuiltIn() || crd != nil || !p.anyChange(func(other *item) bool {
-			return other.mapped() && plan.MayAddKinds(other.id) && p.inventory.entries[other.id].Seal == ""
+		return it.id.IsBuiltIn() || crd != nil || !slices.ContainsFunc(p.items, func(other *item) bool {
+			e := p.inventory.entries[other.id]
+			return other.mapped() && plan.MayAddKinds(other.id) && (e.Seal == "" || !p.isNew() && e.ChangedAt == p.inventory.sequence)
 		})
 	case crd != nil && p.changes[crd]:
 		return false // the old schema may have answered
 	case apierrors.IsNotFound(err):
 		return !slices.ContainsFunc(it.needs, func(need *item) bool { return need.id.IsNamespace() && (p.changes[need] || p.suspects[need]) })
 	case apierrors.IsForbidden(err), isAdmissionDenial(err):
-		return !p.anyChange(func(other *item) bool { return other != it && plan.Enables(other.id) })
+		return !p.anyChange(func(other *item) bool {
+			ownNamespace := other.id.IsNamespace() && other.id.Name == it.id.Namespace
+			return other != it && (ownNamespace || plan.Enables(other.id, p.inventory.entries[other.id].Seal == "", isAdmissionDenial(err)))
+		})
 	}
 	return apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err) || isSchemaMismatch(err)
 }
@@ -127,6 +131,31 @@ func leftoverField(err error) []string {
 	return nil
 }
 
+// nullFields returns the paths at which a custom resource's schema met a null.
+func nullFields(err error) (paths []string) {
+	for _, cause := range causesOf(err) {
+		if strings.HasPrefix(cause.Message, `Invalid value: "null": `) {
+			paths = append(paths, cause.Field)
+		}
+	}
+	return paths
+}
+
+var failedCall = regexp.MustCompile(`failed calling webhook "([^"]+)"`)
+
+// deadWebhook returns the webhook that a message says could not be called, or "".
+func deadWebhook(message string) string {
+	if match := failedCall.FindStringSubmatch(message); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+// isGone tells an object that does not exist from a version that is not served.
+func isGone(err error) bool {
+	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
+}
+
 // isTakenByItself reports whether a new copy of a Service failed only on the address or port that the live one has.
 func isTakenByItself(err error) bool {
 	causes := causesOf(err)
@@ -152,6 +181,8 @@ func describe(source object.Object, err error) string {
 		text = strings.ToValidUTF8(text[:maxCause], "") + "..."
 	}
 	switch {
+	case isSchemaMismatch(err) && strings.Contains(text, "duplicate entries"):
+		text += "; server-side apply needs each once, so remove one with a patch"
 	case isSchemaMismatch(err):
 		text += "; check the field's spelling, indentation and type"
 	case isImmutable(err) && object.String(source.Fields(), "metadata", "annotations", object.RecreateAnnotation) != "true":

@@ -191,6 +191,9 @@ func (p *pass) mustStay(id object.ID) bool {
 	if live := p.live.Get(id); live != nil && live.Hold.Active(p.now) {
 		p.hold(id, live.Hold)
 		return true
+	} else if live != nil && live.Terminating && !id.IsBuiltIn() {
+		p.awaitFinalizers(id, id)
+		return true
 	} else if !id.IsNamespace() && !id.IsCRD() {
 		return false
 	}

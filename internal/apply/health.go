@@ -43,6 +43,8 @@ func (p *pass) firstAilment(ctx context.Context, items []*item) *Ailment {
 func (p *pass) health(ctx context.Context, it *item) interpret.Health {
 	live, e := p.live.Get(it.id), p.inventory.entries[it.id]
 	switch {
+	case live != nil && live.Terminating:
+		return interpret.Health{State: interpret.Progressing, Message: "it is being deleted"}
 	case e.Pending && (live == nil || live.Digest != it.source.Digest()):
 		return interpret.Health{State: interpret.Progressing, Message: "it has not been applied yet"}
 	case live == nil && e.Finished != "":
@@ -51,16 +53,14 @@ func (p *pass) health(ctx context.Context, it *item) interpret.Health {
 		return interpret.Health{State: interpret.Missing, Message: "it is not in the cluster"}
 	}
 	health := p.liveHealth(ctx, it, live)
-	if it.expires && (health.State == interpret.Healthy || health.State == interpret.Degraded) {
+	if it.expires && hasOutcome(health) {
 		p.inventory.edit(it.id, func(e *entry) { e.Finished = health.State })
 	}
 	return health
 }
 
 func (p *pass) liveHealth(ctx context.Context, it *item, live *watch.Live) interpret.Health {
-	if live.Terminating {
-		return interpret.Health{State: interpret.Progressing, Message: "it is being deleted"}
-	} else if live.Body == nil {
+	if live.Body == nil {
 		return interpret.Health{State: interpret.Healthy}
 	}
 	m := p.remember(it.id)
@@ -83,16 +83,26 @@ func (p *pass) liveHealth(ctx context.Context, it *item, live *watch.Live) inter
 	return m.health
 }
 
-// lastWord returns how a Job that is gone had ended, or "" if it had not.
-func (p *pass) lastWord(ctx context.Context, it *item, e entry) interpret.State {
-	last := p.live.TakeDeletedJob(it.id)
-	if last == nil || last.Digest != it.source.Digest() {
-		return e.Finished
+// hasEnded reports whether a Job that is gone was removed by its time to live, and
+// notes how it ended. One that went while nobody watched is taken to have
+// succeeded: to run a migration twice is the worse mistake.
+func (p *pass) hasEnded(ctx context.Context, it *item) bool {
+	e := p.inventory.entries[it.id]
+	if last := p.live.TakeDeletedJob(it.id); last != nil {
+		fields, _ := object.Parse(last.Body)                        // without a body it has not ended
+		delete(object.Map(fields, "metadata"), "deletionTimestamp") // its removal says nothing of its run
+		if health, err := p.Set.Rules.Health(ctx, fields); err == nil && fields != nil && hasOutcome(health) {
+			e.Finished = health.State
+		} else {
+			e.Seal = broken
+		}
+	} else if e.Finished == "" && e.Seal != broken && p.blind[it.id.GroupKind()] == nil {
+		e.Finished = interpret.Healthy
 	}
-	fields, _ := object.Parse(last.Body)                        // without a body it has not ended
-	delete(object.Map(fields, "metadata"), "deletionTimestamp") // its removal says nothing of its run
-	if health, err := p.Set.Rules.Health(ctx, fields); err == nil && fields != nil && (health.State == interpret.Healthy || health.State == interpret.Degraded) {
-		p.inventory.edit(it.id, func(e *entry) { e.Finished = health.State })
-	}
-	return p.inventory.entries[it.id].Finished
+	p.inventory.set(it.id, e)
+	return e.Finished != ""
+}
+
+func hasOutcome(health interpret.Health) bool {
+	return health.State == interpret.Healthy || health.State == interpret.Degraded
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/fleetloop/fleetloop/internal/connect"
 	"github.com/fleetloop/fleetloop/internal/object"
 	"github.com/fleetloop/fleetloop/internal/watch"
 )
@@ -36,7 +37,7 @@ func (p *pass) observe(ctx context.Context) error {
 		return p.Retry || p.Full || queries[kind].Resource.Kind == ""
 	})
 	maps.Copy(p.blind, p.unlistable)
-	return inParallel(ctx, slices.Collect(maps.Keys(queries)), func(ctx context.Context, kind schema.GroupKind) error {
+	err := inParallel(ctx, slices.Collect(maps.Keys(queries)), func(ctx context.Context, kind schema.GroupKind) error {
 		p.mu.Lock()
 		known := p.blind[kind] != nil
 		p.mu.Unlock()
@@ -55,11 +56,40 @@ func (p *pass) observe(ctx context.Context) error {
 		} else if apierrors.IsNotFound(err) {
 			p.Cluster.apis = nil // the kind has gone since discovery
 		}
-		// Not wrapped: this is about the kind, whatever the error would say of a write.
-		p.blind[kind] = fmt.Errorf("list and watch %s: %s", queries[kind].Resource.GroupResource(), err.Error())
+		p.blind[kind] = listError(queries[kind].Resource, err)
 		p.unlistable[kind] = p.blind[kind]
 		return nil
 	})
+	if err != nil {
+		return err
+	}
+	return p.followOldVersions(ctx)
+}
+
+// followOldVersions finds the objects of a kind whose CRD is about to get a new version.
+func (p *pass) followOldVersions(ctx context.Context) (err error) {
+	var apis *connect.APIs
+	for kind := range p.unserved {
+		if p.live.Get(p.kinds[kind].crd.id) == nil && len(p.desired.apis.Versions(kind)) == 0 {
+			continue
+		}
+		if apis == nil {
+			if apis, err = p.client.Discover(ctx); err != nil {
+				return err
+			}
+		}
+		if served := apis.Versions(kind); len(served) > 0 {
+			if err := p.live.Follow(ctx, watch.Query{Resource: served[0]}); err != nil {
+				p.blind[kind] = listError(served[0], err)
+			}
+		}
+	}
+	return nil
+}
+
+// listError does not wrap err: it is about the kind, whatever it would say of a write.
+func listError(resource connect.Resource, err error) error {
+	return fmt.Errorf("list and watch %s: %s", resource.GroupResource(), err.Error())
 }
 
 // isSlowKind tells an aggregated API or a conversion webhook that hangs from a cluster that does.

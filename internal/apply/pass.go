@@ -33,7 +33,9 @@ type pass struct {
 	// before is the inventory as it was, if this pass claimed a new revision.
 	before    *inventory
 	confirmed bool
-	done      int
+	// finalizing is a pruned custom resource that still waits for its finalizers.
+	finalizing *object.ID
+	done       int
 }
 
 // Apply makes one pass; call [Cluster.Record] before it and [Cluster.Save] after.
@@ -63,7 +65,7 @@ func (p *pass) run(ctx context.Context) error {
 		return err
 	}
 	if err := p.claim(ctx); err != nil {
-		return err
+		return errors.Join(err, p.unblockClaim(ctx, err))
 	}
 	if err := p.writeInOrder(ctx); err != nil {
 		return err
@@ -71,6 +73,7 @@ func (p *pass) run(ctx context.Context) error {
 	if p.withdrawIfRejected() {
 		return nil
 	}
+	p.result.FullyApplied = p.result.Unwritten == 0 && !p.anyChange(func(it *item) bool { return p.failed[it.id] })
 	p.assessHealth(ctx)
 	if p.RepairOnly {
 		return nil
@@ -90,20 +93,19 @@ func (p *pass) classify(ctx context.Context) {
 	for _, it := range p.items {
 		live := p.live.Get(it.id)
 		e, listed := p.inventory.entries[it.id]
-		if live == nil && it.expires {
-			e.Finished = p.lastWord(ctx, it, e)
-		}
 		sealed := live != nil && e.Seal == it.seal(live)
 		switch {
 		case live != nil && live.Hold.Active(p.now):
 			p.hold(it.id, live.Hold)
 			p.changes[it] = live.Digest != it.source.Digest()
+		case live != nil && live.Terminating && (!listed || e.Pending || e.left()), e.Pending && e.Seal == "":
+			p.changes[it] = true // it came back while it was being pruned, or its adoption was cut short
 		case live != nil && live.Digest == it.source.Digest() && (listed || live.Applied):
 			p.suspects[it] = p.Full || !sealed || live.Unexplained
 		case !listed || e.Pending || e.left() || sealed || p.isNew() && !p.Unchanged(it.source):
 			p.changes[it] = true
 		default:
-			p.suspects[it] = live != nil || e.Finished == ""
+			p.suspects[it] = live != nil || !it.expires || !p.hasEnded(ctx, it)
 		}
 		if p.driftMode(it) == object.DriftIgnore || live != nil && live.Terminating {
 			p.suspects[it] = false
@@ -233,7 +235,7 @@ func (p *pass) isDue(it *item) bool {
 	}
 	live, m := p.live.Get(it.id), p.remember(it.id)
 	switch {
-	case p.changes[it] && (p.result.Gate != nil || live != nil && live.Hold.Active(p.now)):
+	case p.changes[it] && (p.result.Gate != nil || live != nil && (live.Terminating || live.Hold.Active(p.now))):
 		p.result.Unwritten++
 	case p.changes[it] && slices.ContainsFunc(it.needs, func(need *item) bool { return p.failed[need.id] && p.changes[need] }):
 		p.result.Unwritten++

@@ -47,8 +47,11 @@ func (p *pass) prune(ctx context.Context) error {
 	pruning.Held = p.holdBack(doomed)
 	doomed = slices.DeleteFunc(doomed, func(id object.ID) bool { return p.isHeld(id) || p.dropIfGone(id) })
 	// Never after a failed apply: what is left may be all that works.
-	if len(p.result.Failures) > 0 || p.result.Unwritten > 0 {
-		pruning.Waiting = Backlog{doomed, "the commit is not fully applied"}
+	if !p.result.FullyApplied {
+		if err := p.removeDeadWebhooks(ctx, doomed, p.result.Failures); err != nil {
+			return err
+		}
+		pruning.Waiting = Backlog{slices.DeleteFunc(doomed, p.dropIfGone), "the commit is not fully applied"}
 		return nil
 	}
 	if err := p.findWaiting(ctx, doomed); err != nil {
@@ -65,13 +68,23 @@ func (p *pass) prune(ctx context.Context) error {
 	for _, id := range doomed {
 		byStage[plan.Stage(id)] = append(byStage[plan.Stage(id)], id)
 	}
+	operatorLeaves := slices.ContainsFunc(doomed, func(id object.ID) bool { return object.PodSpecPath(id) != nil })
 	for _, stage := range slices.Backward(slices.Sorted(maps.Keys(byStage))) {
-		due := slices.DeleteFunc(byStage[stage], p.mustStay)
-		if err := inParallel(ctx, due, p.pruneOne); err != nil {
+		if p.finalizing != nil && operatorLeaves {
+			for _, id := range byStage[stage] {
+				p.awaitFinalizers(id, *p.finalizing)
+			}
+		} else if err := inParallel(ctx, slices.DeleteFunc(byStage[stage], p.mustStay), p.pruneOne); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// awaitFinalizers keeps what may be the operator, or what it needs, until its resources have gone.
+func (p *pass) awaitFinalizers(id, finalizing object.ID) {
+	p.finalizing = &finalizing
+	p.result.Pruning.Waiting.add(id, fmt.Sprintf("the finalizers of %s have not finished", finalizing))
 }
 
 func contains(sorted []object.ID, id object.ID) bool {
@@ -142,8 +155,8 @@ func (p *pass) tryToPrune(ctx context.Context, id object.ID) error {
 		found, err := inTime(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) {
 			return api.Get(ctx, id.Name, metav1.GetOptions{})
 		})
-		if apierrors.IsNotFound(err) {
-			p.forget(id, false)
+		if isGone(err) {
+			p.forget(id)
 			return nil
 		} else if err != nil {
 			return err
@@ -151,9 +164,9 @@ func (p *pass) tryToPrune(ctx context.Context, id object.ID) error {
 		live := p.live.Observe(found)
 		switch {
 		case found.GetLabels()[object.FleetLabel] != p.fleet || !live.Applied || p.isWantedUnderAnotherName(id, live):
-			p.forget(id, false)
+			p.forget(id)
 			return nil
-		case live.Hold.Active(p.now) || live.PruneDisabled:
+		case live.Hold.Active(p.now) || live.PruneDisabled || live.Terminating && !id.IsBuiltIn():
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			p.result.recheckAt(p.now) // the next pass finds it in the cache, and says so
@@ -161,7 +174,7 @@ func (p *pass) tryToPrune(ctx context.Context, id object.ID) error {
 		}
 		if err := p.delete(ctx, api, found); !apierrors.IsConflict(err) {
 			if err == nil {
-				p.forget(id, true)
+				p.notePruned(id, found)
 			}
 			return err
 		}
@@ -191,18 +204,27 @@ func (p *pass) delete(ctx context.Context, api dynamic.ResourceInterface, found 
 			PropagationPolicy: new(metav1.DeletePropagationBackground), // a Job's default would orphan its pods
 		})
 	})
-	if err != nil && !apierrors.IsNotFound(err) {
-		return err
+	if isGone(err) {
+		return nil
 	}
-	p.live.Forget(object.IDOf(found.Object), string(found.GetUID()))
-	return nil
+	return err
 }
 
-func (p *pass) forget(id object.ID, pruned bool) {
+func (p *pass) forget(id object.ID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.inventory.remove(id)
-	if pruned {
-		p.result.Changes = append(p.result.Changes, Change{id, Pruned})
+}
+
+// notePruned keeps a custom resource listed while an operator has yet to let it go.
+func (p *pass) notePruned(id object.ID, deleted *unstructured.Unstructured) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.result.Changes = append(p.result.Changes, Change{id, Pruned})
+	if !id.IsBuiltIn() && len(deleted.GetFinalizers()) > 0 {
+		p.awaitFinalizers(id, id)
+		return
 	}
+	p.inventory.remove(id)
+	p.live.Forget(id, string(deleted.GetUID()))
 }

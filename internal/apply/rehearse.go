@@ -9,9 +9,9 @@ import (
 
 // rehearse tries a new revision without writing, so that one that the server is
 // sure to refuse changes nothing on a cluster in service. A lone change is its
-// own rehearsal, unless it has been refused before.
+// own rehearsal, unless it has been refused before or repairs would precede it.
 func (p *pass) rehearse(ctx context.Context) error {
-	if !p.isNew() || !p.inService() || len(p.changes) < 2 && p.store.record.RejectedRevision != p.Revision {
+	if !p.isNew() || !p.inService() || len(p.changes)+len(p.suspects) < 2 && p.store.record.RejectedRevision != p.Revision {
 		return nil
 	}
 	err := inParallel(ctx, slices.Collect(maps.Keys(p.changes)), func(ctx context.Context, it *item) error {
@@ -24,7 +24,8 @@ func (p *pass) rehearse(ctx context.Context) error {
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if err != nil && !errors.Is(err, errNeedsCure) && p.isDefinite(it, err) {
+		// What already failed under the claimed revision is no reason to refuse its fix.
+		if err != nil && !errors.Is(err, errNeedsCure) && p.isDefinite(it, err) && !p.Unchanged(it.source) {
 			p.addFailure(Failure{ID: it.id, Message: describe(it.source, err), Definite: true})
 		}
 		return nil

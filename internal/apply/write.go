@@ -34,6 +34,7 @@ type write struct {
 	observed *unstructured.Unstructured
 	folded   bool
 	cured    bool
+	nulls    []string // paths to leave out
 
 	reply   *unstructured.Unstructured
 	written *watch.Live
@@ -44,6 +45,9 @@ func (w *write) api() dynamic.ResourceInterface { return w.Cluster.resource(w.it
 
 func (w *write) run(ctx context.Context) error {
 	live := w.live.Get(w.id)
+	if live != nil && live.Hold.Active(w.now) {
+		return &heldError{live.Hold}
+	}
 	w.action = Updated
 	if live == nil {
 		w.action = Created
@@ -151,7 +155,7 @@ func (w *write) foldable() (ownership.Entries, error) {
 	if w.observed == nil || adopted && w.driftMode(w.item) != object.DriftRepair {
 		return nil, nil
 	}
-	return ownership.Entries(w.observed.GetManagedFields()).Fold(w.fleet, w.observed.GetAPIVersion())
+	return ownership.Entries(w.observed.GetManagedFields()).Fold(w.fleet, w.observed.GetAPIVersion(), !adopted)
 }
 
 func (w *write) fold(ctx context.Context) (changed bool, err error) {

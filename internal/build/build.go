@@ -25,8 +25,8 @@ import (
 // PoolName is what a sandbox child must answer with [Kustomize].
 const PoolName = "build"
 
-// DefaultLimits are well above what the largest real overlays need.
-func DefaultLimits() sandbox.Limits { return sandbox.Limits{Time: 10 * time.Minute, Memory: 2 << 30} }
+// DefaultLimits allow for the largest overlay: kustomize's time grows with the square of its objects.
+func DefaultLimits() sandbox.Limits { return sandbox.Limits{Time: time.Hour, Memory: 2 << 30} }
 
 // A Result is one overlay as kustomize builds it. It is never modified.
 type Result struct {

@@ -199,7 +199,8 @@ func TestBadInputNamesTheFileAndTheCause(t *testing.T) {
 		"base/x.yaml: ConfigMap/a: apiVersion is missing":                x("kind: ConfigMap\nmetadata: {name: a}"),
 		"base/x.yaml:7: the anchor \"a\" contains itself":                x(configMap("a") + "extra: &a [*a]"),
 		"invalid literal source":                                         k("secretGenerator: [{name: s, literals: [a=hunter2, hunter2-again]}]"),
-		"unable to parse SM or JSON patch":                               k("patches: [{patch: " + fmt.Sprintf("%q", secret+"stringData: {a: hunter2") + "}]"),
+		"patchesStrategicMerge[0]: the patch:3: invalid YAML":            k(fmt.Sprintf("patchesStrategicMerge: [%q]", secret+"stringData: {a: hunter2")),
+		"unable to parse SM or JSON patch":                               k("patches: [{patch: '{kind: Secret, stringData: {a: hunter2}}'}]"),
 	} {
 		repo := files{"o/kustomization.yaml": "resources: [../base]", "base/kustomization.yaml": "resources: [x.yaml]", "base/x.yaml": configMap("x")}
 		if got := printed(t, builder, write(t, repo, change), "o"); !strings.HasPrefix(got, "error: ") || !strings.Contains(got, want) || strings.Contains(got, "hunter2") || strings.Contains(got, mountPoint) {

@@ -11,6 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	"sigs.k8s.io/kustomize/api/hasher"
+	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/api/resmap"
 	"sigs.k8s.io/kustomize/api/resource"
@@ -22,7 +23,11 @@ import (
 	"github.com/fleetloop/fleetloop/internal/sandbox"
 )
 
-const originAnnotation = "config.kubernetes.io/origin"
+const (
+	originAnnotation = "config.kubernetes.io/origin"
+	// kustomizeVersion is the command that the library in go.mod belongs to.
+	kustomizeVersion = "v5.8.2"
+)
 
 var errOriginLeaked = errors.New("an origin annotation was copied into an object")
 
@@ -70,6 +75,13 @@ func (r *repoFS) export(built resmap.ResMap) ([]builtObject, error) {
 		origin := r.originOf(res)
 		if added {
 			if err := res.SetOrigin(nil); err != nil {
+				return nil, err
+			}
+		}
+		// As a library, kustomize does not know its version, and "(devel)" is not a valid label.
+		if labels := res.GetLabels(); labels[konfig.ManagedbyLabelKey] == "kustomize-(devel)" {
+			labels[konfig.ManagedbyLabelKey] = "kustomize-" + kustomizeVersion
+			if err := res.SetLabels(labels); err != nil {
 				return nil, err
 			}
 		}

@@ -50,6 +50,9 @@ func (r *repoFS) vetDir(dir string) error {
 		return err
 	}
 	r.note(k, file)
+	if err := r.vetInlinePatches(root).In(file, root); err != nil {
+		return err
+	}
 	for _, ref := range references(k) {
 		if cause, err := r.vetReference(dir, ref); err != nil {
 			return err
@@ -80,6 +83,24 @@ func (r *repoFS) note(k *types.Kustomization, file string) {
 	for _, generator := range k.SecretGenerator {
 		r.noteAssignments(generator.LiteralSources)
 	}
+}
+
+// vetInlinePatches finds the faults that kustomize would report by quoting the patch.
+func (r *repoFS) vetInlinePatches(root *yaml.Node) (faults document.Faults) {
+	for _, pattern := range []string{"patches[%d].patch", "patchesJson6902[%d].patch", "patchesStrategicMerge[%d]"} {
+		list, _, _ := strings.Cut(pattern, "[")
+		for i := 0; document.Find(root, fmt.Sprintf("%s[%d]", list, i)).Node != nil; i++ {
+			field := fmt.Sprintf(pattern, i)
+			roots, err := document.Parse("the patch", []byte(document.Text(root, field)))
+			if err != nil {
+				faults.Addf(field, "%v", err)
+			}
+			for _, patch := range roots {
+				r.noteSecret(patch)
+			}
+		}
+	}
+	return faults
 }
 
 var unknownField = regexp.MustCompile(`unknown field "([^"]*)"`)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/fleetloop/fleetloop/internal/document"
+	"github.com/fleetloop/fleetloop/internal/object"
 )
 
 // Settings are fleet.yaml, checked and with its defaults filled in.
@@ -34,6 +36,11 @@ type Budget struct {
 	MaxPercent int
 	Protect    []string // kinds, alone or as Kind.group
 	Approvals  []Approval
+}
+
+// Protects reports whether deleting the object always needs approval.
+func (b Budget) Protects(id object.ID) bool {
+	return slices.ContainsFunc(b.Protect, func(kind string) bool { return strings.EqualFold(kind, id.Kind) || strings.EqualFold(kind, id.Type()) })
 }
 
 // An Approval releases the deletions that have its token, until it expires.

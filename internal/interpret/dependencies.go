@@ -66,7 +66,7 @@ func (r *Rules) scriptedDependencies(ctx context.Context, rule Rule, desired obj
 		return nil, err
 	}
 	dependencies, err := decodeList[Dependency](results[0])
-	if err != nil || string(results[0]) == "null" {
+	if err != nil || r.Strict && string(results[0]) == "null" {
 		return nil, rule.faultf("it must return a list of dependencies, {} if there are none")
 	}
 	for i, d := range dependencies {

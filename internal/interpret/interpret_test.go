@@ -117,7 +117,7 @@ func TestDependencyScriptsAllRunAndAreMerged(t *testing.T) {
 	both := rulesFor(t, thing, "GetDependencies", returning("{"+secret+"}"),
 		"GetDependencies", returning("{"+secret+`, {apiVersion = "v1", kind = "ConfigMap", labelSelector = {matchLabels = {a = "b"}}}}`))
 	wantIn(t, show(both.Dependencies(t.Context(), thing)), `[{"apiVersion":"v1","kind":"ConfigMap","labelSelector":{"matchLabels":{"a":"b"}}},{"apiVersion":"v1","kind":"Secret","name":"s"}]`)
-	for list, want := range map[string]string{"{}": "null", "nil": "must return a list", `{{kind = "Secret", name = "s"}}`: "dependency 1 needs apiVersion"} {
+	for list, want := range map[string]string{"{}": "null", "nil": "null", "7": "must return a list", `{{kind = "Secret", name = "s"}}`: "dependency 1 needs apiVersion"} {
 		wantIn(t, show(rulesFor(t, thing, "GetDependencies", returning(list)).Dependencies(t.Context(), thing)), want)
 	}
 }

@@ -16,16 +16,7 @@ func (r *Rules) Retain(ctx context.Context, desired, observed object.Fields) (ob
 		retainBuiltIn(desired, observed)
 		return desired, nil
 	}
-	retained, err := r.runForObject(ctx, rule, desired, observed)
-	if err != nil {
-		return nil, err
-	}
-	// A script that returns observed gets the namespace that desired may leave out.
-	before, after := object.IDOf(desired), object.IDOf(retained)
-	if before.Scoped(false) != after.Scoped(false) || after.Namespace != before.Namespace && after.Namespace != object.IDOf(observed).Namespace {
-		return nil, rule.faultf("it returned %s; a rule may not change an object's kind, name or namespace", after)
-	}
-	return retained, nil
+	return r.runForObject(ctx, rule, desired, observed)
 }
 
 // Retention identifies the rule that needs the live object before desired can be
@@ -34,6 +25,9 @@ func (r *Rules) Retain(ctx context.Context, desired, observed object.Fields) (ob
 func (r *Rules) Retention(desired object.Object) string {
 	if rule, ok := r.Script(Retain, desired.GVK()); ok {
 		return rule.Source
+	}
+	if desired.ID.IsSecret() && isTLSPlaceholder(desired.Fields(), "tls.crt") {
+		return "built in"
 	}
 	for _, field := range []string{`"caBundle"`, `"aggregationRule"`, `"claimRef"`, `"kind":"PersistentVolumeClaim"`} {
 		if desired.ID.IsBuiltIn() && object.PodSpecPath(desired.ID) == nil && strings.Contains(desired.JSON(), field) {
@@ -54,6 +48,13 @@ func retainBuiltIn(desired, observed object.Fields) {
 		if object.Get(desired, "aggregationRule") != nil {
 			keep("rules")
 		}
+	case "Secret":
+		// The type demands these keys, so manifests leave them empty for a controller to fill.
+		for _, key := range []string{"tls.crt", "tls.key", "ca.crt"} {
+			if isTLSPlaceholder(desired, key) {
+				keep("data", key)
+			}
+		}
 	case "PersistentVolumeClaim":
 		if object.String(desired, "spec", "volumeName") == "" {
 			keep("spec", "volumeName")
@@ -69,6 +70,10 @@ func retainBuiltIn(desired, observed object.Fields) {
 			holder["caBundle"] = bundle
 		}
 	}
+}
+
+func isTLSPlaceholder(secret object.Fields, key string) bool {
+	return secret["type"] == "kubernetes.io/tls" && (object.Get(secret, "data", key) == "" || object.Get(secret, "stringData", key) == "")
 }
 
 // CABundleHolders returns, uncopied and by name, the maps in which an injector may set caBundle.

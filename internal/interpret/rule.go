@@ -148,7 +148,11 @@ func parseHealthCheck(root *yaml.Node) ([]Rule, document.Faults) {
 	if strings.Contains(m.Spec.Target.Group, "/") {
 		faults.Addf("spec.target.group", "takes the group alone, without a version")
 	}
-	target := schema.GroupVersionKind{Group: m.Spec.Target.Group, Kind: m.Spec.Target.Kind}
+	// Argo CD's directory names have _ for *.
+	target := schema.GroupVersionKind{Group: strings.ReplaceAll(m.Spec.Target.Group, "_", "*"), Kind: strings.ReplaceAll(m.Spec.Target.Kind, "_", "*")}
+	if _, err := path.Match(target.Group+"/"+target.Kind, ""); err != nil {
+		faults.Addf("spec.target", "is not a valid pattern; use * as the only special character")
+	}
 	return []Rule{{Operation: HealthCheck, Target: target, Source: m.Spec.Lua, Field: "spec.lua"}}, faults
 }
 

@@ -21,6 +21,10 @@ var ErrNoRule = errors.New("there is no rule for this operation on this kind")
 
 // Rules are one cluster's rules. They are safe for concurrent use.
 type Rules struct {
+	// Strict makes nil from GetDependencies an error, as Karmada does. Rules that it
+	// ships return that for a workload without any, so the loop reads it as none.
+	Strict bool
+
 	runner *script.Runner
 	rules  []Rule
 	// One script at a time, so that one cluster's endless loops fill one sandbox.
@@ -55,10 +59,11 @@ func (r *Rules) Warnings(objects []object.Object) []string {
 		if first := slices.IndexFunc(r.rules, rule.competesWith); first < i && rule.Operation != GetDependencies {
 			warnings = append(warnings, fmt.Sprintf("%s never runs, because %s comes first by name; merge the two", rule, r.rules[first]))
 		}
-		other := slices.IndexFunc(objects, func(o object.Object) bool { return o.ID.GroupKind() == rule.Target.GroupKind() })
-		if other >= 0 && !slices.ContainsFunc(objects, func(o object.Object) bool { return rule.Matches(o.GVK()) }) {
-			warnings = append(warnings, fmt.Sprintf("%s is for version %s, but %s is %s; a rule must name the exact apiVersion",
-				rule, rule.Target.Version, objects[other].ID, objects[other].Version))
+		near := slices.IndexFunc(objects, func(o object.Object) bool {
+			return o.ID.Kind == rule.Target.Kind && (o.ID.Group == rule.Target.Group || rule.Target.Group == "")
+		})
+		if near >= 0 && !slices.ContainsFunc(objects, func(o object.Object) bool { return rule.Matches(o.GVK()) }) {
+			warnings = append(warnings, fmt.Sprintf("%s misses %s, which is in %s; correct spec.target", rule, objects[near].ID, objects[near].GVK().GroupVersion()))
 		}
 	}
 	return warnings
@@ -132,7 +137,15 @@ func (r *Rules) runForObject(ctx context.Context, rule Rule, subject object.Fiel
 	if err != nil || object.String(fields, "kind") == "" {
 		return nil, rule.faultf("it must return the whole object; is its return missing?")
 	}
+	if after := object.IDOf(fields); rule.call().Exact && !isSame(object.IDOf(subject), after) {
+		return nil, rule.faultf("it returned %s; a rule may not change an object's kind, name or namespace", after)
+	}
 	return fields, nil
+}
+
+// isSame allows for a script that returns the live object, whose namespace a manifest may leave out.
+func isSame(before, after object.ID) bool {
+	return before.Scoped(false) == after.Scoped(false) && (before.Namespace == after.Namespace || before.Namespace == "" || after.Namespace == "")
 }
 
 // decodeList reads a result that is a list, nil or an empty table.

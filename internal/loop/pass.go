@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/fleetloop/fleetloop/internal/apply"
 	"github.com/fleetloop/fleetloop/internal/rollout"
@@ -28,6 +31,7 @@ func (w *worker) pass(ctx context.Context, job assignment, retry bool) (Outcome,
 	if err != nil {
 		return w.interrupted(job, Outcome{}, err), err
 	}
+	stored := record
 	if err := w.identify(&record, job); err != nil {
 		return w.unsaved(job, status.Failed, status.Mismatch, err), nil
 	}
@@ -43,12 +47,29 @@ func (w *worker) pass(ctx context.Context, job assignment, retry bool) (Outcome,
 	} else if outcome, err = w.converge(ctx, job, record, head, retry); err != nil {
 		return w.interrupted(job, outcome, err), err
 	}
-	if err := w.link.cluster.Save(ctx, outcome.Record); err != nil {
+	if err := w.save(ctx, stored, &outcome); err != nil {
 		return w.interrupted(job, outcome, err), err
 	}
-	w.lastDrift = ""
-	w.noteRecord(outcome.Record)
 	return outcome, nil
+}
+
+// save holds back a repeat of our last word over another writer's. Each write wakes
+// the other, so two that see the cluster differently would never stop.
+func (w *worker) save(ctx context.Context, stored status.Record, outcome *Outcome) error {
+	values := outcome.Record.Values()
+	if maps.Equal(values, w.lastSaved) && !maps.Equal(values, stored.Values()) {
+		if time.Now().Before(w.quietUntil) {
+			outcome.recheckAt = earliest(outcome.recheckAt, w.quietUntil)
+			return nil
+		}
+		w.quietUntil = time.Now().Add(quiet)
+	}
+	if err := w.link.cluster.Save(ctx, outcome.Record); err != nil {
+		return err
+	}
+	w.lastSaved, w.lastDrift = values, ""
+	w.noteRecord(outcome.Record)
+	return nil
 }
 
 // identify refuses a cluster that another directory or another repo manages
@@ -125,6 +146,7 @@ func (w *worker) interrupted(job assignment, partial Outcome, err error) Outcome
 		outcome = Outcome{Record: status.Record{Cluster: w.name}, Inconclusive: true}
 	} else {
 		outcome = w.unsaved(job, status.Failed, status.RecordFailed, err)
+		outcome.MayPass = !apierrors.IsForbidden(err)
 	}
 	outcome.Changes, outcome.Drift, outcome.retry = partial.Changes, partial.Drift, true
 	return outcome

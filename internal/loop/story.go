@@ -41,7 +41,7 @@ func (s *story) collect(result apply.Result) {
 func (s *story) applied(revision string, result apply.Result) {
 	r := &s.record
 	r.ClaimedRevision, r.RejectedRevision = revision, ""
-	if r.AppliedRevision != revision && len(result.Failures) == 0 && result.Unwritten == 0 {
+	if r.AppliedRevision != revision && result.FullyApplied {
 		r.AppliedRevision, r.AppliedAt = revision, time.Now()
 	}
 	pruning := result.Pruning
@@ -72,7 +72,7 @@ func (s *story) conclude(rejected rejection) Outcome {
 	o.Failures = slices.Concat(rejected.causes, failureMessages(failures))
 	o.retry = len(failures) > 0 || rejected.revision != "" && !rejected.lasting
 	o.MayPass = rejected.revision == "" && slices.ContainsFunc(failures, func(f apply.Failure) bool { return !f.Definite })
-	o.Unfinished = result.Gate != nil && len(failures) == 0
+	o.Unfinished = result.Gate != nil && len(failures) == 0 && !isHeld(result, result.Gate.ID)
 	o.recheckAt, o.Record = result.RecheckAt, s.record
 	r := &o.Record
 	if rejected.revision != "" {
@@ -101,10 +101,9 @@ func (s *story) conclude(rejected rejection) Outcome {
 func diagnose(result apply.Result) (status.Phase, status.Reason, string) {
 	var degraded, progressing []string
 	for _, ailment := range result.Ailments {
-		isHeld := slices.ContainsFunc(result.Held, func(held apply.HeldObject) bool { return held.ID == ailment.ID })
 		if ailment.State == interpret.Degraded {
 			degraded = append(degraded, describeAilment(ailment))
-		} else if !isHeld {
+		} else if !isHeld(result, ailment.ID) {
 			progressing = append(progressing, describeAilment(ailment))
 		}
 	}
@@ -118,13 +117,17 @@ func diagnose(result apply.Result) (status.Phase, status.Reason, string) {
 	case len(result.Unrepaired) > 0:
 		return diagnoseDrift(result.Unrepaired)
 	case result.Gate != nil:
-		return status.Progressing, status.WaitingForHealth, fmt.Sprintf("%s; %s of a later order must wait for it", describeAilment(*result.Gate), count(result.Unwritten, "object"))
+		return status.Progressing, status.WaitingForHealth, describeAilment(*result.Gate) + "; objects of a later order wait for it"
 	case progressing != nil:
 		return status.Progressing, status.WaitingForHealth, firstOf(progressing)
 	case len(result.Held) > 0 && len(result.Pruning.Held.IDs) == 0:
 		return status.Waiting, status.Held, describeHeld(result.Held)
 	}
 	return diagnosePruning(result.Pruning)
+}
+
+func isHeld(result apply.Result, id object.ID) bool {
+	return slices.ContainsFunc(result.Held, func(held apply.HeldObject) bool { return held.ID == id })
 }
 
 func diagnoseDrift(unrepaired []apply.Drift) (status.Phase, status.Reason, string) {

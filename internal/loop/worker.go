@@ -21,6 +21,8 @@ const (
 	lastRetry     = 2 * time.Minute
 	// yield slows a worker that another writer of the record keeps interrupting.
 	yield = 200 * time.Millisecond
+	// quiet is how often a worker insists on its own wording of the record.
+	quiet = 30 * time.Second
 )
 
 // An assignment is all that the loop tells a worker.
@@ -77,7 +79,9 @@ type worker struct {
 	claimSeenAt time.Time
 	rejection   rejection
 	// lastDrift waits here until a record with it has been saved.
-	lastDrift string
+	lastDrift  string
+	lastSaved  map[string]string
+	quietUntil time.Time
 }
 
 // A link is a client, and what it was made from.

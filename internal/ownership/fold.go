@@ -11,10 +11,10 @@ import (
 	"github.com/fleetloop/fleetloop/internal/object"
 )
 
-// Fold moves what former deployers and kubectl own into the fleet's entry, so
-// that the next apply removes whatever of it Git does not have. It returns nil
-// if there is nothing to move.
-func (e Entries) Fold(fleet, apiVersion string) (Entries, error) {
+// Fold moves what kubectl owns, and when adopting what former deployers own, into
+// the fleet's entry, so that the next apply removes whatever of it Git does not
+// have. It returns nil if there is nothing to move.
+func (e Entries) Fold(fleet, apiVersion string, adopting bool) (Entries, error) {
 	mine := e.ours(fleet)
 	owned, moved := e.Owned(fleet), false
 	var folded Entries
@@ -22,7 +22,7 @@ func (e Entries) Fold(fleet, apiVersion string) (Entries, error) {
 		if i == mine {
 			continue
 		}
-		if isDeployer(entry) {
+		if isHandMade(entry) || adopting && isFormerDeployer(entry) {
 			fields := fieldsOf(entry)
 			movable := movableFields(fields, owned)
 			if rest := fields.Difference(movable); !movable.Empty() {
@@ -80,7 +80,7 @@ func isSpared(path string) bool {
 		}
 	}
 	for _, field := range []string{
-		".metadata.finalizers", ".metadata.ownerReferences", ".status",
+		".metadata.finalizers", ".metadata.ownerReferences", ".status", ".operation",
 		".spec.replicas", ".spec.volumeName", ".spec.claimRef", ".spec.storageClassName",
 	} {
 		if rest, ok := strings.CutPrefix(path, field); ok && (rest == "" || rest[0] == '.' || rest[0] == '[') {
@@ -113,14 +113,14 @@ func (e Entries) Blame(fleet string, wanted *fieldpath.Set) Blame {
 	lost := wanted.Difference(e.Owned(fleet)).Leaves()
 	// An object has no entries only because someone wiped them; the next write then claims it all.
 	for i, entry := range e {
-		if i == e.ours(fleet) || entry.Subresource == "status" || entry.Manager == "before-first-apply" {
+		if i == e.ours(fleet) || entry.Subresource == "status" || entry.Manager == unknownPast {
 			continue
 		}
 		fields := fieldsOf(entry)
 		if !fields.Intersection(lost).Empty() {
 			blame.add(entry)
 		}
-		if !isDeployer(entry) {
+		if !isHandMade(entry) {
 			continue
 		}
 		for _, path := range outermost(movableFields(fields, wanted).Difference(wanted), fields, wanted) {

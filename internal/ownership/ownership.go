@@ -16,7 +16,11 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
-const managerPrefix = "fleetloop/"
+const (
+	managerPrefix = "fleetloop/"
+	// unknownPast is given all the fields of an object that had no entries.
+	unknownPast = "before-first-apply"
+)
 
 // Our field managers beside each fleet's own.
 const (
@@ -94,7 +98,7 @@ func Seal(meta metav1.Object, fleet string) string {
 	hash := sha256.New()
 	fmt.Fprintln(hash, meta.GetUID(), meta.GetGeneration())
 	for _, entry := range meta.GetManagedFields() {
-		if entry.Manager == Manager(fleet) || isDeployer(entry) {
+		if entry.Manager == Manager(fleet) || isHandMade(entry) {
 			writeEntry(hash, entry)
 		}
 	}
@@ -126,11 +130,15 @@ func IsByHand(manager string) bool {
 	return manager == "kubectl" || strings.HasPrefix(manager, "kubectl-")
 }
 
-// isDeployer tells the tools whose place we take from the controllers that we live with.
-func isDeployer(entry metav1.ManagedFieldsEntry) bool {
-	return entry.Subresource == "" && (IsByHand(entry.Manager) || strings.HasPrefix(entry.Manager, managerPrefix) || slices.Contains([]string{
-		Helper, "before-first-apply", "helm", "kustomize-controller", "helm-controller", "argocd-controller", "argocd-application-controller",
-	}, entry.Manager))
+// isHandMade reports whether an entry's fields are ours to remove if Git does not have them.
+func isHandMade(entry metav1.ManagedFieldsEntry) bool {
+	return entry.Subresource == "" && (IsByHand(entry.Manager) || strings.HasPrefix(entry.Manager, managerPrefix) || entry.Manager == Helper || entry.Manager == unknownPast)
+}
+
+// isFormerDeployer finds the tools whose place we take when we adopt an object.
+// After that they are controllers like any other: Argo CD writes to its own Applications.
+func isFormerDeployer(entry metav1.ManagedFieldsEntry) bool {
+	return entry.Subresource == "" && slices.Contains([]string{"helm", "kustomize-controller", "helm-controller", "argocd-controller", "argocd-application-controller"}, entry.Manager)
 }
 
 func rawFields(entry metav1.ManagedFieldsEntry) []byte { return entry.FieldsV1.GetRawBytes() }

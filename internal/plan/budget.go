@@ -36,9 +36,7 @@ func Held(deletions []Deletion, empty bool, budget fleet.Budget) (held []object.
 		if of == 0 || d.Of < of {
 			of = d.Of
 		}
-		if slices.ContainsFunc(budget.Protect, func(kind string) bool {
-			return strings.EqualFold(kind, d.ID.Kind) || strings.EqualFold(kind, d.ID.Type())
-		}) {
+		if budget.Protects(d.ID) {
 			protected, kinds = append(protected, d.ID), append(kinds, d.ID.Kind)
 		}
 	}

@@ -104,8 +104,14 @@ func Stage(id object.ID) int {
 	return configuration
 }
 
-// Enables reports whether writing a kind can change what the server admits.
-func Enables(id object.ID) bool { return Stage(id) <= bindings || Stage(id) == interceptors }
+// Enables reports whether writing an object can lift a refusal: a webhook's or a
+// policy's if denied is set, and otherwise one of the server's own.
+func Enables(id object.ID, isNew, denied bool) bool {
+	if denied {
+		return id.Group == "admissionregistration.k8s.io"
+	}
+	return id.Group == "rbac.authorization.k8s.io" || id.Kind == "ResourceQuota" || id.Kind == "LimitRange" || isNew && Stage(id) == rules
+}
 
 // MayAddKinds reports whether creating an object can, in time, make the cluster serve new kinds.
 func MayAddKinds(id object.ID) bool { return Stage(id) >= workloads }

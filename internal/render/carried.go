@@ -15,7 +15,7 @@ import (
 // carried is what an overlay holds for the reconciler and not for the cluster.
 type carried struct {
 	rules     []interpret.Rule
-	policies  []policy
+	policies  []*policy
 	nodeHosts []object.Object
 }
 
@@ -58,7 +58,7 @@ func (r *rendering) take(ctx context.Context, o object.Object, root *yaml.Node, 
 	case o.GVK().GroupVersion().String() != fleet.APIVersion:
 		faults.Addf("apiVersion", "must be %s", fleet.APIVersion)
 	case o.ID.Kind == "WorkloadPolicy":
-		var p policy
+		var p *policy
 		p, faults = parsePolicy(o, root)
 		c.policies = append(c.policies, p)
 	case o.ID.Kind == "NodeHosts":

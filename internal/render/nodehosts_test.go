@@ -90,7 +90,7 @@ func TestNodeHostsScriptChangesOnlyItsOwnBlock(t *testing.T) {
 		{odd + "::1 unterminated", "192.0.2.1 new", odd + ours + "::1 unterminated"},
 		{block("a", "192.0.2.200 a-much-longer-name") + other + odd, "192.0.2.1 new", ours + other + odd},
 		{ours + odd + strings.TrimSpace(ours), "192.0.2.1 new", ours + odd},
-		{"# BEGIN fleetloop NodeHosts a\n" + odd, "192.0.2.1 new", odd + ours},
+		{"# BEGIN fleetloop NodeHosts a\n192.0.2.1 new\n" + odd, "192.0.2.1 new", odd + ours},
 		{odd + ours + other + "::1 unterminated", "", odd + other + "::1 unterminated"},
 		{ours, "", "\n"},
 	} {

@@ -12,7 +12,7 @@ import (
 	"github.com/fleetloop/fleetloop/internal/object"
 )
 
-func (p policy) editPod(spec object.Fields) error {
+func (p *policy) editPod(spec object.Fields) error {
 	for key, value := range p.NodeSelector {
 		object.Set(spec, value, "nodeSelector", key)
 	}

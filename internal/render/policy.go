@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math"
+	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,14 +18,13 @@ import (
 )
 
 // applyPolicies replaces, in objects, those that the policies change.
-func (r *rendering) applyPolicies(ctx context.Context, objects []object.Object, policies []policy, rules *interpret.Rules) error {
-	slices.SortStableFunc(policies, func(a, b policy) int {
+func (r *rendering) applyPolicies(ctx context.Context, objects []object.Object, policies []*policy, rules *interpret.Rules) error {
+	slices.SortStableFunc(policies, func(a, b *policy) int {
 		return cmp.Or(cmp.Compare(a.Order, b.Order), cmp.Compare(a.source.ID.Name, b.source.ID.Name))
 	})
-	acted := make([]bool, len(policies))
 	for i, o := range objects {
 		var fields object.Fields
-		for j, p := range policies {
+		for _, p := range policies {
 			if !p.selectsName(o) {
 				continue
 			}
@@ -34,11 +34,11 @@ func (r *rendering) applyPolicies(ctx context.Context, objects []object.Object, 
 			if !p.selectsMarks(fields) {
 				continue
 			}
-			changed, err := r.applyPolicy(ctx, p, o, fields, rules)
+			changed, err := p.apply(ctx, o, fields, rules)
 			if err != nil {
 				return err
 			} else if changed != nil {
-				fields, acted[j] = changed, true
+				fields, p.acted = changed, true
 			}
 		}
 		if fields != nil {
@@ -48,15 +48,28 @@ func (r *rendering) applyPolicies(ctx context.Context, objects []object.Object, 
 			}
 		}
 	}
-	for j, p := range policies {
-		if !acted[j] && p.Target.Name != "" {
-			r.warnf("%s: its target %s matches no workload; targets see final names, after any prefix or suffix", p.source.Where(), strings.TrimPrefix(p.Target.Kind+"/"+p.Target.Name, "/"))
-		}
+	for _, p := range policies {
+		r.warnOfMisses(p)
 	}
 	return nil
 }
 
-func (p policy) selectsName(o object.Object) bool {
+// warnOfMisses is silent about a built-in kind that a cluster happens not to have.
+func (r *rendering) warnOfMisses(p *policy) {
+	knownKind := slices.ContainsFunc([]string{"", "apps", "batch"}, func(group string) bool {
+		return object.PodSpecPath(object.ID{Group: group, Kind: p.Target.Kind}) != nil
+	})
+	if !p.acted && len(p.pathsFound) == 0 && (p.Target.Name != "" || p.Target.Kind != "" && !knownKind) {
+		r.warnf("%s: its target %s matches no workload; targets see final names, after any prefix or suffix", p.source.Where(), strings.Trim(p.Target.Kind+"/"+p.Target.Name, "/"))
+	}
+	for _, path := range p.PodSpecPaths {
+		if found, tried := p.pathsFound[path]; tried && !found {
+			r.warnf("%s: no %s has anything at %s; correct spec.podSpecPaths", p.source.Where(), p.Target.Kind, path)
+		}
+	}
+}
+
+func (p *policy) selectsName(o object.Object) bool {
 	if own := p.source.ID.Namespace; own != "" && own != o.ID.NamespaceOrDefault() {
 		return false
 	}
@@ -68,29 +81,26 @@ func (p policy) selectsName(o object.Object) bool {
 		p.names.MatchName(o.ID.Name) && p.names.MatchNamespace(o.ID.NamespaceOrDefault())
 }
 
-func (p policy) selectsMarks(fields object.Fields) bool {
+func (p *policy) selectsMarks(fields object.Fields) bool {
 	return p.labels.Matches(labels.Set(object.Strings(fields, "metadata", "labels"))) &&
 		p.annotations.Matches(labels.Set(object.Strings(fields, "metadata", "annotations")))
 }
 
 // namesKindOf tells an object that the policy asks for from one that a broad target sweeps up.
 // Only the first is a fault when the policy cannot act on it.
-func (p policy) namesKindOf(o object.Object) bool { return p.Target.Kind == o.ID.Kind }
+func (p *policy) namesKindOf(o object.Object) bool {
+	return slices.Contains(strings.FieldsFunc(p.Target.Kind, func(r rune) bool { return strings.ContainsRune("(|)", r) }), o.ID.Kind)
+}
 
-func (p policy) editsPods() bool {
+func (p *policy) editsPods() bool {
 	return p.Tolerations.Replace != nil || len(p.Tolerations.Remove)+len(p.Tolerations.Add)+len(p.HostAliases)+len(p.NodeSelector) > 0
 }
 
-// applyPolicy returns the changed fields, or nil if the object is no workload to p.
-func (r *rendering) applyPolicy(ctx context.Context, p policy, o object.Object, fields object.Fields, rules *interpret.Rules) (changed object.Fields, err error) {
-	specs, missed := p.podSpecs(fields)
-	if p.editsPods() && p.namesKindOf(o) && object.PodSpecPath(o.ID) == nil {
-		if len(p.PodSpecPaths) == 0 {
-			return nil, problemf(p.source, "%s has no pod spec that the reconciler knows of; say where it is with spec.podSpecPaths", o.ID)
-		} else if len(specs) == 0 {
-			r.warnf("%s: %s has nothing at %s; correct spec.podSpecPaths", p.source.Where(), o.ID, strings.Join(missed, " or "))
-			changed = fields
-		}
+// apply returns the changed fields, or nil if the object is no workload to p.
+func (p *policy) apply(ctx context.Context, o object.Object, fields object.Fields, rules *interpret.Rules) (changed object.Fields, err error) {
+	specs, err := p.podSpecs(o, fields)
+	if err != nil {
+		return nil, problemf(p.source, "%v", err)
 	}
 	for _, spec := range specs {
 		if err := p.editPod(spec); err != nil {
@@ -110,48 +120,64 @@ func (r *rendering) applyPolicy(ctx context.Context, p policy, o object.Object, 
 		return changed, nil
 	case errors.As(err, &failed) && failed.Lasting:
 		return nil, problemf(o, "%v", err)
+	case err != nil:
+		return nil, fmt.Errorf("%s: %w", o.Where(), err)
 	}
-	return revised, err
+	return revised, nil
 }
 
-// podSpecs returns an object's pod specs, uncopied, and the paths that led to none.
-func (p policy) podSpecs(fields object.Fields) (specs []object.Fields, missed []string) {
+// podSpecs returns an object's pod specs, uncopied.
+func (p *policy) podSpecs(o object.Object, fields object.Fields) (specs []object.Fields, err error) {
 	if spec := object.PodSpec(fields); spec != nil {
 		return []object.Fields{spec}, nil
+	} else if len(p.PodSpecPaths) == 0 && p.editsPods() && p.namesKindOf(o) && object.PodSpecPath(o.ID) == nil {
+		return nil, fmt.Errorf("%s has no pod spec that the reconciler knows of; say where it is with spec.podSpecPaths", o.ID)
 	}
 	for _, path := range p.PodSpecPaths {
 		found := follow(fields, strings.FieldsFunc(path, func(r rune) bool { return strings.ContainsRune(".[]", r) }))
-		if found == nil {
-			missed = append(missed, path)
+		if p.namesKindOf(o) {
+			p.pathsFound[path] = p.pathsFound[path] || found != nil
 		}
-		specs = append(specs, found...)
+		for _, spec := range found {
+			if spec["containers"] == nil && object.Get(spec, "spec", "containers") != nil {
+				return nil, fmt.Errorf("%s leads to a pod template in %s; write %[1]s.spec", path, o.ID)
+			}
+			// A path such as spec is in every object, so it takes a kind to say that it holds pod settings.
+			if p.Target.Kind != "" || spec["containers"] != nil {
+				specs = append(specs, spec)
+			}
+		}
 	}
-	return specs, missed
+	return specs, nil
 }
 
 // follow goes into every item of a list unless the path picks one, so that
-// groups[*].spec, groups[].spec and groups.spec are the same.
+// groups[*].spec, groups[].spec and groups.spec are the same. It returns nil if
+// the path leads nowhere, and no specs if it leads into an empty list.
 func follow(value any, path []string) (found []object.Fields) {
+	var next []any
 	switch value := value.(type) {
 	case []any:
-		if len(path) > 0 && path[0] == "*" {
+		if next = value; len(value) == 0 {
+			return []object.Fields{}
+		} else if len(path) > 0 && path[0] == "*" {
 			path = path[1:]
 		} else if len(path) > 0 {
-			if i, err := strconv.Atoi(path[0]); err == nil && i >= 0 && i < math.MaxInt {
-				value, path = value[min(i, len(value)):min(i+1, len(value))], path[1:]
+			if i, err := strconv.ParseUint(path[0], 10, 31); err == nil {
+				next, path = value[min(int(i), len(value)):min(int(i)+1, len(value))], path[1:]
 			}
-		}
-		for _, item := range value {
-			found = append(found, follow(item, path)...)
 		}
 	case object.Fields:
 		if len(path) == 0 {
 			return []object.Fields{value}
+		} else if next = []any{value[path[0]]}; path[0] == "*" {
+			next = slices.Collect(maps.Values(value))
 		}
-		for key, child := range value {
-			if path[0] == key || path[0] == "*" {
-				found = append(found, follow(child, path[1:])...)
-			}
+		path = path[1:]
+	}
+	for _, child := range next {
+		if more := follow(child, path); more != nil {
+			found = append(more, found...)
 		}
 	}
 	return found

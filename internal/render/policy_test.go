@@ -88,6 +88,12 @@ func TestPolicyOnCustomKinds(t *testing.T) {
 			t.Errorf("%s: %d pod specs changed, want %d; warnings %v", paths, got, want, set.Warnings)
 		}
 	}
+	if set := f.render(on("podSpecPaths: [spec.head.template.spec, spec.gruops.template.spec]")); len(set.Warnings) != 1 {
+		t.Errorf("one misspelt path of two gives %v", set.Warnings)
+	}
+	if set := f.render(overlay(ray, workloadPolicy("p", "{podSpecPaths: [spec], nodeSelector: {a: b}}"))); strings.Contains(set.Objects[0].JSON(), "nodeSelector") {
+		t.Error("a policy without a kind wrote outside a pod spec")
+	}
 	f.wantError(on(""), "say where it is with spec.podSpecPaths")
 	scaled := on("podSpecPaths: [spec], replicas: 7")
 	f.wantError(scaled, "needs a ReviseReplica rule")

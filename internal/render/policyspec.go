@@ -54,14 +54,18 @@ type policy struct {
 	names       *types.SelectorRegex
 	labels      labels.Selector
 	annotations labels.Selector
+
+	// What it met in one rendering, for the warnings.
+	acted      bool
+	pathsFound map[string]bool
 }
 
 var podSpecPathPattern = regexp.MustCompile(`^[\w-]+(\[(\*|\d*)\])?(\.([\w-]+(\[(\*|\d*)\])?|\*))*$`)
 
-func parsePolicy(o object.Object, root *yaml.Node) (policy, document.Faults) {
+func parsePolicy(o object.Object, root *yaml.Node) (*policy, document.Faults) {
 	var m interpret.Manifest[PolicySpec]
 	faults := document.Decode(root, &m)
-	p := policy{PolicySpec: m.Spec, source: o}
+	p := &policy{PolicySpec: m.Spec, source: o, pathsFound: map[string]bool{}}
 	var err error
 	if p.names, err = types.NewSelectorRegex(&p.Target); err != nil {
 		faults.Addf("spec.target", "its fields are regular expressions: %v", err)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/fleetloop/fleetloop/internal/document"
 	"github.com/fleetloop/fleetloop/internal/fleet"
-	"github.com/fleetloop/fleetloop/internal/object"
 )
 
 func thing(spec string) files {
@@ -44,9 +43,9 @@ func TestGeneratedNameIsThatOfItsFinalContent(t *testing.T) {
 	f.vars = files{"V": "final"}
 	with := func(value string) string {
 		repo := overlay(deployment("web", "containers: [{envFrom: [{configMapRef: {name: c}}, {secretRef: {name: s}}]}]"))
-		repo["o/kustomization.yaml"] += fmt.Sprintf("configMapGenerator: [{name: c, literals: [%q]}]\nsecretGenerator: [{name: s, literals: [%[1]q]}]", "k="+strings.Repeat("long ", 20)+value)
+		repo["o/kustomization.yaml"] += fmt.Sprintf("configMapGenerator: [{name: c, literals: [%q]}]\nsecretGenerator: [{name: s, literals: [%[1]q]}]", "k="+value)
 		set := f.render(repo)
-		return set.Objects[0].JSON() + set.Objects[1].ID.Name + set.Objects[2].JSON() + fmt.Sprint(object.SecretValues(set.Objects[1].Fields())[1])
+		return set.Objects[0].JSON() + set.Objects[1].JSON() + set.Objects[2].JSON()
 	}
 	if got, want := with("${fleet.vars.V}"), with("final"); got != want {
 		t.Errorf("got %s\nwant %s", got, want)

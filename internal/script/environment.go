@@ -34,7 +34,8 @@ func newRun(ctx context.Context, call Call) *run {
 	for _, name := range []string{"find", "gfind", "gmatch", "gsub", "match"} {
 		r.trackMatches(strings, name)
 	}
-	limitRep(state, strings)
+	limitResult(state, "string", "rep", repSize)
+	limitResult(state, "table", "concat", concatSize)
 	if call.Function != "" {
 		// Karmada forbids these as well, so a rule that works here works there.
 		forbid(state, globals, "getmetatable", "setmetatable", "rawequal", "rawget", "rawset")
@@ -72,17 +73,33 @@ func (r *run) trackMatches(strings *lua.LTable, name string) {
 	function.GFunction = func(state *lua.LState) int {
 		where := state.Where(1)
 		r.lastMatch.Store(&where)
+		defer r.lastMatch.Store(new(string))
 		return match(state)
 	}
 }
 
-// limitRep refuses the one call that can ask for any amount of memory at once.
-func limitRep(state *lua.LState, strings *lua.LTable) {
-	rep := strings.RawGetString("rep").(*lua.LFunction).GFunction
-	strings.RawSetString("rep", state.NewFunction(func(state *lua.LState) int {
-		if float64(len(state.CheckString(1)))*float64(state.CheckNumber(2)) > memoryLimit/4 {
-			state.RaiseError("string.rep would pass the limit of %d MiB of memory", memoryLimit>>20)
+// limitResult refuses a call that would ask for too much memory at once, which
+// the sandbox would notice only afterwards.
+func limitResult(state *lua.LState, library, name string, size func(*lua.LState) float64) {
+	function := state.GetField(state.GetGlobal(library), name).(*lua.LFunction)
+	call := function.GFunction
+	function.GFunction = func(state *lua.LState) int {
+		if size(state) > memoryLimit/4 {
+			state.RaiseError("%s.%s would pass the limit of %d MiB of memory", library, name, memoryLimit>>20)
 		}
-		return rep(state)
-	}))
+		return call(state)
+	}
+}
+
+func repSize(state *lua.LState) float64 {
+	return float64(len(state.CheckString(1))) * float64(state.CheckNumber(2))
+}
+
+func concatSize(state *lua.LState) (size float64) {
+	items, separator := state.CheckTable(1), len(state.OptString(2, ""))
+	for i := range items.Len() {
+		text, _ := items.RawGetInt(i + 1).(lua.LString)
+		size += float64(len(text) + separator)
+	}
+	return size
 }

@@ -71,8 +71,7 @@ func compile(source string) (*lua.FunctionProto, error) {
 type run struct {
 	state  *lua.LState
 	values *converter
-	// lastMatch is where the latest pattern match began. Nothing interrupts one,
-	// so that is where a script that ignores its deadline must be.
+	// lastMatch is where the pattern match under way began. Nothing interrupts one.
 	lastMatch atomic.Pointer[string]
 }
 
@@ -85,6 +84,9 @@ func runInTime(chunk *lua.FunctionProto, call Call) ([]byte, error) {
 	go func() {
 		defer r.state.Close()
 		results, err := r.call(chunk, call)
+		if err == nil {
+			err = ctx.Err() // a pcall may have caught it
+		}
 		if err == nil {
 			reply, err = json.Marshal(results)
 		}

@@ -164,14 +164,16 @@ func TestWhatRealScriptsUseWorks(t *testing.T) {
 func TestRunawayScriptFailsAndTheNextOneRuns(t *testing.T) {
 	runner := newRunner(t)
 	for source, want := range map[string]string{
-		"local x\nwhile true do end":                                     "line 2: stopped at the limit of 1s",
-		"while true do pcall(function() while true do end end) end":      "line 1: stopped at the limit of 1s",
-		"local s = ('a'):rep(60)\nlocal i = s:find(('a*'):rep(12)..'b')": "line 2: stopped at the limit of 1s",
-		"local s = 'x' while true do s = s .. s end":                     "stopped at the limit of",
-		"local s = ('x'):rep(1e12)":                                      "line 1: string.rep would pass the limit",
-		"local function f() return 1 + f() end\nf()":                     "stack overflow",
-		"if true then\nreturn 1":                                         "line 2: syntax error at the end of the script",
-		"\nx = = 1":                                                      "line 2: syntax error",
+		"local x\nwhile true do end":                                                                "line 2: stopped at the limit of 1s",
+		"while true do pcall(function() while true do end end) end":                                 "line 1: stopped at the limit of 1s",
+		"local s = ('a'):rep(60)\nlocal i = s:find(('a*'):rep(12)..'b')":                            "line 2: stopped at the limit of 1s",
+		"local s = 'x' while true do s = s .. s end":                                                "stopped at the limit of",
+		"local s = ('x'):rep(1e12)":                                                                 "line 1: string.rep would pass the limit",
+		"local function f() return 1 + f() end\nf()":                                                "stack overflow",
+		"local s, t = ('x'):rep(1e6), {} for i = 1, 1e4 do t[i] = s end\nlocal r = table.concat(t)": "line 2: table.concat would pass the limit",
+		"return pcall(function() while true do end end)":                                            "stopped at the limit of 1s",
+		"if true then\nreturn 1":                                                                    "line 2: syntax error at the end of the script",
+		"\nx = = 1":                                                                                 "line 2: syntax error",
 	} {
 		if got := chunk(t, runner, source); !strings.HasPrefix(got, "error: ") || !strings.Contains(got, want) {
 			t.Errorf("%s: got %s, want %s", source, got, want)

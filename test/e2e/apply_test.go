@@ -204,8 +204,10 @@ func TestManifestsThatServerSideApplyTripsOver(t *testing.T) {
 	exported := `{apiVersion: v1, kind: ConfigMap, metadata: {name: exported, uid: 1b4e28ba-2fa1-11d2-883f-0016d3cca427, resourceVersion: "7", creationTimestamp: "2020-01-01T00:00:00Z"}}`
 	cpu := `{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {cpu: 1000m}}}`
 	w.push(exported, cpu, secret("a: one, b: two"),
-		deployment("web", "web:1", "", "hostAliases: [{ip: 192.0.2.1, hostnames: [a]}, {ip: 192.0.2.1, hostnames: [b]}],"))
+		deployment("web", "web:1", "", `hostAliases: [{ip: 192.0.2.1, hostnames: [a]}, {ip: 192.0.2.1, hostnames: [b]}],
+  initContainers: [{name: i, image: i, env: [{name: A, value: first}, {name: A, value: last}], ports: [{containerPort: 80}, {containerPort: 80}]}],`))
 	w.sync(0)
+	w.want("Deployment/web", ".spec.template.spec.initContainers[0].env", `[{"name":"A","value":"last"}]`)
 	w.want("Deployment/web", ".spec.template.spec.hostAliases", `[{"hostnames":["a","b"],"ip":"192.0.2.1"}]`)
 
 	w.push(exported, cpu, secret("a: one"),
@@ -312,4 +314,64 @@ func TestSyncNamesEveryFailure(t *testing.T) {
 	// A first sync has nothing to lose, so it applies what it can.
 	w.wantPresent("ConfigMap/good")
 	w.wantStatus("phase", "Failed", "reason", "ApplyFailed", "applied-revision", "")
+}
+
+func TestRejectedCommitTakesAwayNoRuleAndIsNotExcusedByALabel(t *testing.T) {
+	w := newWorld(t)
+	account := func(release string) string {
+		return "{apiVersion: v1, kind: ServiceAccount, metadata: {name: a, labels: {release: " + release + "}}}"
+	}
+	web := deployment("web", "web:1", "replicas: 2,", "")
+	w.push(web, autoscaler("web"), account("a"), configMap("a", "1"))
+	w.sync(0)
+	w.patch("kube-controller-manager", "Deployment/web", "{spec: {replicas: 20}}", "scale")
+	w.sync(0)
+	w.push(web, account("a"), configMap("a", "1"), service("invalid", ""))
+	w.sync(1)
+	w.want("Deployment/web", replicas, "20")
+
+	w.kubectlWith(admissionPolicy("UPDATE", `object.metadata.name != "a"`), "apply", "-f", "-")
+	w.awaitRefusal("label", "configmap", "a", "x=y")
+	w.push(web, autoscaler("web"), account("b"), configMap("a", "2"))
+	wantText(t, w.sync(1), "not on my watch")
+	w.want("ServiceAccount/a", ".metadata.labels.release", "a")
+}
+
+func TestRepairNeverRecreatesAClaim(t *testing.T) {
+	w := newWorld(t)
+	withClass := func(class string) string {
+		return strings.Replace(claim, "spec: {", "spec: {storageClassName: "+class+", ", 1)
+	}
+	w.push(annotated(withClass("slow"), `fleetloop.dev/recreate: "true"`))
+	w.sync(0)
+	w.delete("PersistentVolumeClaim/data")
+	w.apply("backup-tool", withClass("fast"))
+	restored := w.field("PersistentVolumeClaim/data", uid)
+	wantText(t, w.sync(1), "immutable")
+	w.want("PersistentVolumeClaim/data", uid, restored)
+}
+
+func TestJobThatExpiredUnseenDoesNotRunAgainButADeletedOneDoes(t *testing.T) {
+	w := newWorld(t)
+	w.push(probe(), job("expired", "m:1", "ttlSecondsAfterFinished: 0,"), job("deleted", "m:1", "ttlSecondsAfterFinished: 0,"))
+	w.sync(0)
+	w.delete("Job/expired")
+	w.run()
+	w.awaitStatus("objects", "2/3 healthy")
+	w.delete("Job/deleted")
+	w.await("Job/deleted", image, "m:1")
+	w.wantAbsent("Job/expired")
+}
+
+func TestSyncDoesNotWaitBehindAHeldObject(t *testing.T) {
+	w := newWorld(t)
+	both := func(value string) []string {
+		return []string{configMap("a", value), annotated(configMap("b", value), `fleetloop.dev/order: "1"`)}
+	}
+	w.push(both("1")...)
+	w.sync(0)
+	w.patch("kubectl-annotate", "ConfigMap/a", "{metadata: {annotations: {fleetloop.dev/hold: incident}}}")
+	w.push(both("2")...)
+	wantText(t, w.sync(0, "--timeout", "2m"), "is held (incident)")
+	w.want("ConfigMap/b", value, "1")
 }

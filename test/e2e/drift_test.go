@@ -52,7 +52,7 @@ func TestWhatOthersMayOwnIsNotDrift(t *testing.T) {
 	w.runUntilApplied(w.push(deployment("web", "web:1", "", ""), configMap("a", "1")))
 	w.tap.Reset()
 	w.markReady()
-	w.patch("mesh-controller", "Deployment/web", "{metadata: {annotations: {mesh: injected}}}")
+	w.patch("argocd-application-controller", "Deployment/web", "{metadata: {annotations: {mesh: injected}}}")
 	w.patch("leader-election", "ConfigMap/a", "{data: {holder: pod-1}}")
 	w.kubectl("scale", "deploy/web", "--replicas=3")
 	w.kubectl("rollout", "restart", "deploy/web")

@@ -196,7 +196,7 @@ func TestAggregatedAPIWithoutABackendAndADeadConversionWebhook(t *testing.T) {
 	w.kubectl("patch", "apiservice", apiService, "--type=merge", "-p",
 		`{"metadata":{"labels":null},"spec":{"insecureSkipTLSVerify":true,"service":{"namespace":"default","name":"absent"}}}`)
 	eventually(t, "the group is down", func() bool {
-		_, err := server.Kubectl("", "api-resources")
+		_, err := server.Kubectl("", "get", "--raw", w.expand("/apis/NS.example.com/v1"))
 		return err != nil
 	})
 	w.push(configMap("a", "2"), custom("Widget", "stays", ""))
@@ -212,21 +212,22 @@ func TestAggregatedAPIWithoutABackendAndADeadConversionWebhook(t *testing.T) {
 }
 
 func TestWebhookThatIsDownDoesNotBlockItsOwnFix(t *testing.T) {
-	w := newWorld(t)
-	webhook := func(policy string) string {
-		return `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: NS}, webhooks: [{name: a.example.com,
-  sideEffects: None, admissionReviewVersions: [v1], failurePolicy: ` + policy + `, clientConfig: {service: {namespace: NS, name: absent}},
-  namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: NS}}, rules: [{apiGroups: [""], apiVersions: [v1], operations: ["*"], resources: [services]}]}]}`
+	t.Parallel()
+	// One that covers ConfigMaps also refuses the claim.
+	for _, resource := range []string{"services", "configmaps"} {
+		for name, fix := range map[string]string{"relaxed": deadWebhook(resource, "Ignore"), "removed": ""} {
+			t.Run(resource+" "+name, func(t *testing.T) {
+				w := newWorld(t)
+				w.push(probe(), service("web", "ports: [{port: 80}]"), deadWebhook("secrets", "Fail"))
+				w.sync(0)
+				w.apply("fleetloop/NS", strings.Replace(deadWebhook(resource, "Fail"), "{name: NS}", "{name: NS, labels: {fleetloop.dev/fleet: NS}}", 1))
+				w.awaitRefusal("label", resource, "--all", "a=b")
+				w.push(probe(), service("web", "ports: [{port: 81}]"), fix)
+				w.sync(0, "--wait", "--timeout", "2m")
+				w.want("Service/web", ".spec.ports[*].port", "81")
+			})
+		}
 	}
-	w.push(webhook("Fail"), service("web", "ports: [{port: 80}]"))
-	w.sync(0)
-	eventually(t, "the webhook is in force", func() bool {
-		_, err := w.server.Kubectl("", "-n", w.name, "label", "service", "web", "a=b", "--dry-run=server")
-		return err != nil
-	})
-	w.push(webhook("Ignore"), service("web", "ports: [{port: 81}]"))
-	w.sync(0, "--wait")
-	w.want("Service/web", ".spec.ports[*].port", "81")
 }
 
 func TestRotatedCredentialsAndAChangedAddress(t *testing.T) {

@@ -120,3 +120,23 @@ func (w *world) settle() {
 }
 
 func probe() string { return configMap("probe", "git") }
+
+// deadWebhook covers one kind in the test's namespace, and has no backend.
+func deadWebhook(resource, failurePolicy string) string {
+	return `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: NS}, webhooks: [{name: a.example.com,
+  sideEffects: None, admissionReviewVersions: [v1], failurePolicy: ` + failurePolicy + `, clientConfig: {service: {namespace: NS, name: absent}},
+  namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: NS}}, rules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [` + resource + `]}]}]}`
+}
+
+// awaitRefusal waits until admission refuses what kubectl is asked, as a dry-run.
+func (s *site) awaitRefusal(args ...string) {
+	s.t.Helper()
+	eventually(s.t, fmt.Sprint("admission refuses ", args), func() bool {
+		_, err := s.server.Kubectl("", append(args, "--namespace", s.name, "--dry-run=server")...)
+		return err != nil
+	})
+}
+
+func autoscaler(target string) string {
+	return `{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: ` + target + `}, spec: {maxReplicas: 20, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: ` + target + `}}}`
+}

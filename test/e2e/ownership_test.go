@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -128,4 +129,23 @@ func TestNewerStatusFormatIsRefused(t *testing.T) {
 	w.tap.Reset()
 	wantText(t, w.sync(1), `format "2"`, "upgrade")
 	wantEqual(t, "the number of writes", len(w.tap.Requests(lab.Request.IsWrite)), 0)
+}
+
+func TestWriterDoesNotInsistOnItsWordingAtEveryEvent(t *testing.T) {
+	w := newWorld(t)
+	w.runUntilApplied(w.push(probe()))
+	reword := func() {
+		w.patch("another-reconciler", "ConfigMap/NS", "{metadata: {annotations: {fleetloop.dev/message: other words}}}")
+	}
+	reword()
+	w.awaitInStatus("message", "healthy")
+	w.tap.Reset()
+	reword()
+	eventually(t, "it has read the record again", func() bool { return len(w.tap.Requests(notWatch)) > 0 })
+	w.settle()
+	w.awaitInStatus("last-drift", "probe")
+	// The one write is the repair's.
+	if writes := w.tap.Requests(func(r lab.Request) bool { return r.Method == http.MethodPut }); len(writes) != 1 {
+		t.Errorf("the status was written %d times", len(writes))
+	}
 }

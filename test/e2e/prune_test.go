@@ -168,10 +168,7 @@ func TestRefusedDeletionIsReportedAndRetried(t *testing.T) {
 	w.run()
 	w.awaitStatus("phase", "Ready")
 	w.kubectlWith(admissionPolicy("DELETE", "false"), "apply", "-f", "-")
-	eventually(t, "the policy is in force", func() bool {
-		_, err := w.server.Kubectl("", "-n", w.name, "delete", "configmap", "guarded", "--dry-run=server")
-		return err != nil
-	})
+	w.awaitRefusal("delete", "configmap", "guarded")
 	w.push(probe())
 	w.awaitStatus("phase", "Failed", "reason", "PruneFailed")
 	wantText(t, w.status("message"), "ConfigMap/"+w.name+"/guarded", "not on my watch")
@@ -190,4 +187,19 @@ func TestNothingIsPrunedAfterAFailedApply(t *testing.T) {
 	w.push(configMap("new", "1"))
 	w.sync(0)
 	wantEqual(t, "the ConfigMaps", slices.Equal(w.names("ConfigMap"), []string{"new"}), true)
+}
+
+func TestObjectThatReturnsWhileItIsBeingDeletedIsCreatedAgain(t *testing.T) {
+	w := newWorld(t)
+	w.write(clusterYAML("drift: ignore"))
+	w.push(probe(), configMap("a", "1"))
+	w.sync(0)
+	w.patch("operator", "ConfigMap/a", "{metadata: {finalizers: [example.com/slow]}}")
+	w.push(probe())
+	w.sync(0)
+	w.push(probe(), configMap("a", "1"))
+	wantText(t, w.sync(0), "it is being deleted")
+	w.patch("operator", "ConfigMap/a", "{metadata: {finalizers: null}}")
+	w.sync(0)
+	w.wantPresent("ConfigMap/a")
 }

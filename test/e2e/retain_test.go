@@ -71,9 +71,6 @@ func TestRunawayRuleFailsItsOwnObjectOnly(t *testing.T) {
 
 func TestAutoscalersTargetKeepsItsReplicas(t *testing.T) {
 	w := newWorld(t)
-	autoscaler := func(target string) string {
-		return `{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: ` + target + `}, spec: {maxReplicas: 20, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: ` + target + `}}}`
-	}
 	all := func(image, dropped string) []string {
 		return []string{
 			deployment("in-git", image, "replicas: 5,", ""), autoscaler("in-git"), deployment("live-only", image, "replicas: 5,", ""),
@@ -106,6 +103,7 @@ func TestWhatKubernetesFillsInIsNotFoughtOver(t *testing.T) {
 			`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: NS}, webhooks: [
   {name: a.example.com, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {url: "https://127.0.0.1:1", caBundle: Cg==}}]}`,
 			`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: NS}, aggregationRule: {clusterRoleSelectors: [{matchLabels: {a: NS}}]}, rules: []}`,
+			`{apiVersion: v1, kind: Secret, metadata: {name: tls}, type: kubernetes.io/tls, data: {tls.crt: "", tls.key: ""}}`,
 			strings.Replace(claim, "spec: {", `spec: {volumeName: "", `, 1),
 		} {
 			manifests = append(manifests, annotated(manifest, "release: "+label))
@@ -117,12 +115,14 @@ func TestWhatKubernetesFillsInIsNotFoughtOver(t *testing.T) {
 	w.kubectl("patch", "validatingwebhookconfiguration", w.name, "--type=json", "-p", `[{"op":"add","path":"/webhooks/0/clientConfig/caBundle","value":"aW5qZWN0ZWQ="}]`)
 	w.apply("clusterrole-aggregation-controller", `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: NS}, rules: [{apiGroups: [""], resources: [pods], verbs: [get]}]}`)
 	w.patch("kube-controller-manager", "PersistentVolumeClaim/data", "{spec: {volumeName: pv-1}}")
+	w.patch("certificate-controller", "Secret/tls", "{data: {tls.crt: Y3J0, tls.key: a2V5}}")
 	w.tap.Reset()
 	w.sync(0)
 	w.wantNoObjectWrites()
 
 	w.push(all("two")...)
-	wantText(t, w.sync(0), "3 updated")
+	wantText(t, w.sync(0), "4 updated")
+	w.want("Secret/tls", ".data", `{"tls.crt":"Y3J0","tls.key":"a2V5"}`)
 	w.want("ValidatingWebhookConfiguration/NS", ".webhooks[0].clientConfig.caBundle", "aW5qZWN0ZWQ=")
 	w.want("ClusterRole/NS", ".rules[0].resources[0]", "pods")
 	w.want("PersistentVolumeClaim/data", ".spec.volumeName", "pv-1")

@@ -1,2 +1,2 @@
 resources: [../base]
-buildMetadata: [originAnnotations]
+buildMetadata: [originAnnotations, managedByLabel]

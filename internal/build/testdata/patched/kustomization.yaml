@@ -10,7 +10,7 @@ patches:
   - patch: |
       {apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {template: {spec: {containers: [{name: web, image: "web:2"}]}}}}
   - target: {kind: Service}
-    patch: '[{op: add, path: /metadata/annotations/exposed, value: "true"}]'
+    patch: '[{"op": "add", "path": "/metadata/annotations/exposed", "value": "true"}]'
 replacements:
   - source: {kind: Service, fieldPath: metadata.name}
     targets: [{select: {kind: Thing}, fieldPaths: [spec.service], options: {create: true}}]
