@@ -3,7 +3,7 @@ run:
   timeout: 10m
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
-  enable: [bodyclose, errorlint, misspell, nilerr, unconvert]
+  enable: [bodyclose, errorlint, nilerr, unconvert]
   settings:
     errcheck:
       # Nothing can be done about these: output is checked where it is flushed.

@@ -70,7 +70,7 @@ func keepShowing(ctx context.Context, out io.Writer, show func(context.Context, 
 	for {
 		var text bytes.Buffer
 		if err := show(ctx, &text); ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // an interrupt is how a watch ends
 		} else if err != nil && text.Len() == 0 {
 			return err
 		}

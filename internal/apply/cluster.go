@@ -196,7 +196,7 @@ func (c *Cluster) remember(id object.ID) *memory {
 	return c.memory[id]
 }
 
-func (c *Cluster) resource(resource connect.Resource, id object.ID) dynamic.ResourceInterface {
+func (c *Cluster) endpoint(resource connect.Resource, id object.ID) dynamic.ResourceInterface {
 	return c.client.Objects.Resource(resource.GroupVersionResource).Namespace(id.Namespace)
 }
 

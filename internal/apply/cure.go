@@ -141,7 +141,7 @@ func (w *write) explain(ctx context.Context, refused error) error {
 		return refused
 	}
 	services, err := inTime(ctx, func(ctx context.Context) (*unstructured.UnstructuredList, error) {
-		return w.client.Objects.Resource(w.item.resource.GroupVersionResource).List(ctx, metav1.ListOptions{})
+		return w.client.Objects.Resource(w.resource.GroupVersionResource).List(ctx, metav1.ListOptions{})
 	})
 	if err != nil {
 		return refused

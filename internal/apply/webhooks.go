@@ -49,7 +49,7 @@ func (p *pass) removeDeadWebhooks(ctx context.Context, doomed []object.ID, failu
 			continue
 		}
 		found, err := inTime(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) {
-			return p.resource(p.versions(id.GroupKind())[0], id).Get(ctx, id.Name, metav1.GetOptions{})
+			return p.endpoint(p.versions(id.GroupKind())[0], id).Get(ctx, id.Name, metav1.GetOptions{})
 		})
 		if err == nil && slices.ContainsFunc(object.Maps(found.Object, "webhooks"), func(webhook object.Fields) bool { return dead[object.String(webhook, "name")] }) {
 			err = p.pruneOne(ctx, id)

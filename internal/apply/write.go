@@ -41,7 +41,7 @@ type write struct {
 	action  Action
 }
 
-func (w *write) api() dynamic.ResourceInterface { return w.Cluster.resource(w.item.resource, w.id) }
+func (w *write) api() dynamic.ResourceInterface { return w.endpoint(w.resource, w.id) }
 
 func (w *write) run(ctx context.Context) error {
 	live := w.live.Get(w.id)

@@ -148,6 +148,8 @@ type builtObject struct {
 	Content   json.RawMessage
 	Origin    string
 	Generated bool
+
+	id string // in the child only
 }
 
 func (b builtObject) freeze() (object.Object, error) {

@@ -38,11 +38,15 @@ func Kustomize(request []byte, ask sandbox.Ask) ([]byte, error) {
 	if err := files.vetDir(files.overlay); err != nil {
 		return json.Marshal(output{Problem: files.explain(err)})
 	}
-	objects, err := files.build()
+	build := files.build
+	if files.separable && files.vetted[files.lookUp(files.overlay).resolved] > batchesAbove {
+		build = func() ([]builtObject, error) { return files.buildInBatches(batchSize) }
+	}
+	objects, err := build()
 	if errors.Is(err, errOriginLeaked) {
 		// A replacement copies whole annotation maps. The objects matter more than their origins.
 		files.trackOrigins = false
-		objects, err = files.build()
+		objects, err = build()
 	}
 	if err != nil {
 		return json.Marshal(output{Problem: files.explain(err)})
@@ -92,7 +96,7 @@ func (r *repoFS) export(built resmap.ResMap) ([]builtObject, error) {
 		if added && bytes.Contains(content, []byte(`"`+originAnnotation+`":`)) {
 			return nil, errOriginLeaked
 		}
-		objects = append(objects, builtObject{Content: content, Origin: origin, Generated: hasHashedName(res)})
+		objects = append(objects, builtObject{Content: content, Origin: origin, Generated: hasHashedName(res), id: identify(res)})
 	}
 	return objects, nil
 }
@@ -103,6 +107,13 @@ func (r *repoFS) originOf(res *resource.Resource) string {
 		return r.overlay
 	}
 	return path.Join(r.overlay, origin.Path+origin.ConfiguredIn)
+}
+
+// identify is equal for the objects that kustomize would refuse as duplicates.
+func identify(res *resource.Resource) string {
+	id := res.CurId()
+	id.Namespace = id.EffectiveNamespace()
+	return id.String()
 }
 
 func hasHashedName(res *resource.Resource) bool {

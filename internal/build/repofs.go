@@ -32,6 +32,11 @@ type repoFS struct {
 	// vetted holds how many objects each directory and file brings.
 	vetted map[string]int
 
+	manifests []string
+	separable bool
+	// batch, if set, is what to serve of each manifest.
+	batch map[string]string
+
 	trackOrigins bool
 	wantsOrigins bool // the overlay itself asks for origin annotations
 	ownSchema    bool
@@ -42,7 +47,7 @@ type repoFS struct {
 
 func newRepoFS(overlay string, ask sandbox.Ask) *repoFS {
 	return &repoFS{
-		FileSystem: filesys.MakeFsInMemory(), overlay: overlay, ask: ask, trackOrigins: true,
+		FileSystem: filesys.MakeFsInMemory(), overlay: overlay, ask: ask, trackOrigins: true, separable: true,
 		entries: map[string]entry{}, vetted: map[string]int{},
 	}
 }
@@ -101,7 +106,9 @@ func (r *repoFS) CleanedAbs(absolute string) (filesys.ConfirmedDir, string, erro
 // the top kustomization, so that one is served with the field added.
 func (r *repoFS) ReadFile(absolute string) ([]byte, error) {
 	found, err := r.open(absolute)
-	switch {
+	switch part, inBatches := r.batch[found.resolved]; {
+	case inBatches:
+		return []byte(part), nil
 	case err != nil:
 		return nil, err
 	case found.kind == directory:

@@ -73,6 +73,7 @@ func (r *repoFS) vetDir(dir string) error {
 
 // note records what the rest of the build needs to know of a kustomization.
 func (r *repoFS) note(k *types.Kustomization, file string) {
+	r.separable = r.separable && isSeparable(*k)
 	r.ownSchema = r.ownSchema || len(k.OpenAPI) > 0
 	if file == r.kustomizationIn(r.overlay) {
 		r.wantsOrigins = slices.Contains(k.BuildMetadata, types.OriginAnnotations)
@@ -232,6 +233,9 @@ func (r *repoFS) vetFile(found entry, ref reference) error {
 		return document.CheckText(found.resolved, []byte(found.content))
 	default:
 		roots, err := document.Parse(found.resolved, []byte(found.content))
+		if _, seen := r.vetted[found.resolved]; !seen && ref.use == asManifests {
+			r.manifests = append(r.manifests, found.resolved)
+		}
 		r.vetted[found.resolved] = len(roots)
 		for _, root := range roots {
 			if items := document.Find(root, "items").Node; items != nil && len(items.Content) > 0 {

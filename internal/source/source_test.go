@@ -95,13 +95,13 @@ func (f *fixture) wantFetch(repo *Repo, content string) *Snapshot {
 	return snapshot
 }
 
-func (f *fixture) wantError(repo *Repo, part string) error {
+func (f *fixture) wantError(repo *Repo, part string) string {
 	f.Helper()
 	_, err := repo.Fetch(f.Context())
 	if err == nil || !strings.Contains(err.Error(), part) {
 		f.Fatalf("got %v, want an error with %q", err, part)
 	}
-	return err
+	return err.Error()
 }
 
 func TestEveryKindOfRefOverEveryTransport(t *testing.T) {
@@ -154,7 +154,7 @@ func TestHTTPSNeedsItsCAAndPasswordAndNeverQuotesIt(t *testing.T) {
 	f.setSecrets(files{"ca.crt": "not PEM"})
 	f.wantError(repo, "holds no PEM certificate")
 	f.setSecrets(files{"ca.crt": string(certificate.PEM), "username": "me\n", "password": "the-wrong-one\n"})
-	if text := f.wantError(repo, "check git/username and git/password").Error(); strings.Contains(text, "wrong-one") || strings.Contains(text, "bWU6dGhl") {
+	if text := f.wantError(repo, "check git/username and git/password"); strings.Contains(text, "wrong-one") || strings.Contains(text, "bWU6dGhl") {
 		t.Errorf("the error quotes the password: %s", text)
 	}
 	f.setSecrets(files{"password": "the-right-one\n"})
