@@ -72,7 +72,7 @@ func (s *store) get(ctx context.Context) (*unstructured.Unstructured, error) {
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	} else if err != nil {
-		return nil, fmt.Errorf("read the status %s: %w", s.id, err)
+		return nil, fmt.Errorf("read the status %s: %w", s.id, s.client.Essential(err))
 	}
 	return found, nil
 }

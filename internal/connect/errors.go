@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"strings"
 
@@ -48,6 +49,17 @@ func (c *Client) Unreachable(err error) *HopError {
 		return c.pluginError(transport.Err)
 	}
 	return hopErrorf("cannot reach the API server %s: %v", c.route, rootCause(err))
+}
+
+// Essential is for the error of a request that any working server answers. A
+// gateway's error then means that the cluster is out of reach, and not one API.
+func (c *Client) Essential(err error) error {
+	var answered apierrors.APIStatus
+	if errors.As(err, &answered) && answered.Status().Code >= http.StatusBadGateway {
+		code := int(answered.Status().Code)
+		return hopErrorf("the API server %s, or a load balancer in front of it, answers %d %s", c.route, code, http.StatusText(code))
+	}
+	return err
 }
 
 // rootCause drops the addresses and ports that would make each retry's message differ.

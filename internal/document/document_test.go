@@ -59,6 +59,7 @@ func TestProblemsNameTheLineAndTheCause(t *testing.T) {
 		"\xff\xfen\x00:\x00":                    "UTF-16",
 		"name: caf\xe9\n":                       "not UTF-8",
 		"name: a\r---\rname: b\r":               "bare carriage return",
+		"name:\u00a0a\ncount: 1":                "line 1 has a no-break space",
 		"a: &a [*a]":                            "contains itself",
 		bomb:                                    "aliases expand",
 	} {

@@ -3,6 +3,7 @@ package document
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"regexp"
 	"strconv"
@@ -28,7 +29,7 @@ func Parse(file string, text []byte) ([]*yaml.Node, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return roots, nil
 		} else if err != nil {
-			return nil, syntaxProblem(file, err)
+			return nil, syntaxProblem(file, text, err)
 		}
 		if len(document.Content) == 0 || isNull(document.Content[0]) {
 			continue
@@ -54,9 +55,12 @@ func CheckText(file string, text []byte) error {
 	return nil
 }
 
+// noBreakSpace comes with text pasted from a web page, and looks like a space.
+const noBreakSpace = '\u00a0'
+
 var syntaxLine = regexp.MustCompile(`^line (\d+): `)
 
-func syntaxProblem(file string, err error) *Problem {
+func syntaxProblem(file string, text []byte, err error) *Problem {
 	problem := &Problem{File: file, Message: strings.TrimPrefix(err.Error(), "yaml: ")}
 	if match := syntaxLine.FindStringSubmatch(problem.Message); match != nil {
 		problem.Line, _ = strconv.Atoi(match[1])
@@ -70,6 +74,9 @@ func syntaxProblem(file string, err error) *Problem {
 		problem.Message = "invalid YAML: an alias has no anchor; quote a value that starts with *"
 	case strings.Contains(problem.Message, "cannot start any token"):
 		problem.Message = "invalid YAML: " + problem.Message + "; indent with spaces, not tabs, and quote a value that starts with @, % or `"
+	case bytes.ContainsRune(text, noBreakSpace):
+		line := bytes.Count(text[:bytes.IndexRune(text, noBreakSpace)], []byte("\n")) + 1
+		problem.Message = fmt.Sprintf("invalid YAML: %s; line %d has a no-break space, which YAML does not take for a space", problem.Message, line)
 	default:
 		problem.Message = "invalid YAML: " + problem.Message
 	}

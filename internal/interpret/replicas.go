@@ -87,6 +87,11 @@ func (r *Rules) Components(ctx context.Context, workload object.Fields) ([]Compo
 	if err != nil {
 		return nil, rule.faultf("it must return nil or a list of components: %v", err)
 	}
+	for _, component := range components {
+		if component.Requirements != nil {
+			component.Requirements.Namespace = "" // Karmada's components have none
+		}
+	}
 	return components, nil
 }
 

@@ -42,7 +42,7 @@ func (r *rendering) locate(o object.Object, built *yaml.Node, faults document.Fa
 func (r *rendering) variableProblem(o object.Object, err error) error {
 	var variable *variableError
 	if errors.As(err, &variable) {
-		for _, file := range append([]string{o.Origin}, r.built.Files()...) {
+		for _, file := range r.nearest(o) {
 			text, _ := r.tree.Files.ReadFile(file)
 			if before, _, found := strings.Cut(strings.ReplaceAll(string(text), "$"+opening, ""), variable.placeholder); found {
 				return document.Problemf(file, strings.Count(before, "\n")+1, "%s: %v", o.ID, err)
@@ -52,10 +52,28 @@ func (r *rendering) variableProblem(o object.Object, err error) error {
 	return problemf(o, "%v", err)
 }
 
+// nearest lists the build's files from the object's own outwards: its
+// kustomization, that one's other files, and then the rest.
+func (r *rendering) nearest(o object.Object) []string {
+	distance := func(file string) int {
+		switch beside := strings.HasPrefix(o.Origin, path.Dir(file)+"/"); {
+		case beside && strings.HasPrefix(strings.ToLower(path.Base(file)), "kustomization"):
+			return 0
+		case beside:
+			return 1
+		default:
+			return 2
+		}
+	}
+	files := r.built.Files()
+	slices.SortStableFunc(files, func(a, b string) int { return distance(a) - distance(b) })
+	return append([]string{o.Origin}, files...)
+}
+
 func (r *rendering) candidates(o object.Object) []string {
-	return append([]string{o.Origin}, slices.DeleteFunc(r.built.Files(), func(file string) bool {
+	return slices.DeleteFunc(r.nearest(o), func(file string) bool {
 		return !slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(file))
-	})...)
+	})
 }
 
 // documents returns those in file that could have become id, with a prefix or suffix added.

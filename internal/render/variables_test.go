@@ -38,6 +38,13 @@ func TestVariablesAreReplacedInsideParsedStrings(t *testing.T) {
 	}
 }
 
+func TestUnknownVariableIsBlamedOnTheFileThatBroughtIt(t *testing.T) {
+	newFixture(t).wantError(files{
+		"o/kustomization.yaml": "resources: [../a, ../b]", "a/kustomization.yaml": "# ${fleet.vars.R}\nresources: []",
+		"b/kustomization.yaml": "resources: [x.yaml]\nimages: [{name: web, newName: '${fleet.vars.R}/web'}]", "b/x.yaml": deployment("web", "containers: [{image: web}]"),
+	}, "b/kustomization.yaml:2: Deployment/web: ${fleet.vars.R} is not set")
+}
+
 func TestGeneratedNameIsThatOfItsFinalContent(t *testing.T) {
 	f := newFixture(t)
 	f.vars = files{"V": "final"}

@@ -355,6 +355,22 @@ func TestFileOverTheLimitMattersOnlyToItsReader(t *testing.T) {
 	}
 }
 
+func TestCommitOverTheLimitIsRefused(t *testing.T) {
+	f := newFixture(t)
+	f.push(strings.Repeat("x", 100_000))
+	// Each level holds the one below twice.
+	for tree, level := f.git("rev-parse", "HEAD:"), 0; level < 14; level++ {
+		f.git("read-tree", "--empty")
+		f.git("read-tree", "--prefix=a/", tree)
+		f.git("read-tree", "--prefix=b/", tree)
+		tree = f.git("write-tree")
+	}
+	f.git("commit", "--message", "large")
+	f.git("push")
+	f.serveHTTP(nil, "")
+	f.wantError(f.open(), "more than 1024 MiB, the limit")
+}
+
 func TestAddresses(t *testing.T) {
 	for text, want := range map[string]string{
 		"git@host:org/fleet.git": "ssh host:22", "ssh://git@host:2222/fleet": "ssh host:2222", "ssh://git@[::1]/fleet": "ssh [::1]:22",

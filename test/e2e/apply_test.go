@@ -143,18 +143,15 @@ func TestRejectedCommitChangesNothingAndTheOldOneIsRepaired(t *testing.T) {
 func TestBrokenOrDeadClustersDelayNoOther(t *testing.T) {
 	w := newWorld(t)
 	broken := w.addSite("broken", w.servers[1])
-	w.addSite("hanging", w.servers[2])
 	w.write(files{
 		"clusters/broken/kustomization.yaml":     "resources: [../one, missing.yaml]\n",
+		"clusters/hanging/kustomization.yaml":    "resources: [../one]\n",
 		"clusters/refusing/kustomization.yaml":   "resources: [../one]\n",
 		"clusters/no-context/kustomization.yaml": "resources: [../one]\n",
 	})
-	silent := w.servers[2].Tap()
-	t.Cleanup(silent.Close)
-	silent.Intercept(func(_ http.ResponseWriter, r *http.Request) bool { <-r.Context().Done(); return true })
-	hanging, refusing := w.servers[2].Context("hanging"), w.servers[2].Context("refusing")
-	hanging.Cluster.Server, refusing.Cluster.Server = "https://"+silent.Address, "https://"+must(lab.FreeAddress())(t)
-	w.setKubeconfig(w.tapped("one"), w.servers[1].Context("broken"), hanging, refusing)
+	refusing := w.server.Context("refusing")
+	refusing.Cluster.Server = "https://" + must(lab.FreeAddress())(t)
+	w.setKubeconfig(w.tapped("one"), w.servers[1].Context("broken"), w.hanging("hanging"), refusing)
 	w.push(configMap("a", "1"))
 
 	sync := w.start(w.loopArgs("sync", nil)...).wait(1)

@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/base64"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -154,6 +155,13 @@ func TestServerErrorsAreToldFromTheProxys(t *testing.T) {
 	context.Cluster.CertificateAuthorityData = must(os.ReadFile(w.file("secrets/proxies/gw/ca.crt")))(t)
 	w.setKubeconfig(context)
 	wantText(t, w.sync(1), "is not trusted")
+
+	w.setKubeconfig(w.hidden())
+	w.tap.Intercept(func(out http.ResponseWriter, _ *http.Request) bool {
+		out.WriteHeader(http.StatusBadGateway)
+		return true
+	})
+	wantText(t, w.sync(1), "Unreachable", "load balancer in front of it, answers 502")
 }
 
 func TestExecCredentialPlugin(t *testing.T) {

@@ -21,6 +21,8 @@ func TestSoakOfCommitsDriftAndOutagesLeavesNoGrowth(t *testing.T) {
 	w := newWorldOn(t, sharedBench(t).servers[0])
 	rounds, random := seeded(t, 12, 600)
 	w.serveGit(nil, "")
+	w.write(files{"clusters/hanging/kustomization.yaml": "resources: [../one]\n"})
+	w.setKubeconfig(w.tapped("one"), w.hanging("hanging"))
 	keep := rule("v1", "ConfigMap", "retention", "function Retain(d) return d end")
 	w.push(probe(), keep)
 	options := loop.Options{

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"errors"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -75,6 +76,16 @@ func (w *world) file(name string) string { return filepath.Join(w.dir, name) }
 func (w *world) tapped(name string) lab.Context {
 	context := w.server.Context(name)
 	context.Cluster.Server = "https://" + w.tap.Address
+	return context
+}
+
+// hanging returns a way to a server that takes every request and answers none.
+func (w *world) hanging(name string) lab.Context {
+	silent := w.server.Tap()
+	w.t.Cleanup(silent.Close)
+	silent.Intercept(func(_ http.ResponseWriter, r *http.Request) bool { <-r.Context().Done(); return true })
+	context := w.server.Context(name)
+	context.Cluster.Server = "https://" + silent.Address
 	return context
 }
 
