@@ -153,8 +153,7 @@ func (p *pass) mayRepair(it *item, drift *Drift) bool {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	byHand := !slices.ContainsFunc(drift.Managers, func(manager string) bool { return !ownership.IsByHand(manager) })
-	drift.BackOff = p.remember(it.id).fight.next(time.Now(), byHand)
+	drift.BackOff = p.remember(it.id).fight.next(time.Now(), drift)
 	return drift.BackOff.IsZero()
 }
 
@@ -167,7 +166,7 @@ func (p *pass) noteDrift(it *item, live *watch.Live, drift *Drift) (news bool) {
 	m.drift = nil
 	p.inventory.edit(it.id, func(e *entry) {
 		if e.Seal = broken; drift == nil || drift.Repaired {
-			e.Seal = it.seal(live)
+			e.Seal, e.Trace = it.seal(live), live.Trace
 		}
 	})
 	if drift == nil {

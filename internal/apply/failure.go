@@ -74,7 +74,9 @@ func (p *pass) isDefinite(it *item, err error) bool {
 	case crd != nil && p.changes[crd]:
 		return false // the old schema may have answered
 	case apierrors.IsNotFound(err):
-		return !slices.ContainsFunc(it.needs, func(need *item) bool { return need.id.IsNamespace() && (p.changes[need] || p.suspects[need]) })
+		// For a user who may not escalate, a binding's role must exist.
+		awaitsRole := strings.HasSuffix(it.id.Kind, "RoleBinding") && p.anyChange(func(other *item) bool { return strings.HasSuffix(other.id.Kind, "Role") })
+		return !awaitsRole && !slices.ContainsFunc(it.needs, func(need *item) bool { return need.id.IsNamespace() && (p.changes[need] || p.suspects[need]) })
 	case apierrors.IsForbidden(err), isAdmissionDenial(err):
 		return !p.anyChange(func(other *item) bool {
 			ownNamespace := other.id.IsNamespace() && other.id.Name == it.id.Namespace

@@ -31,7 +31,8 @@ type entry struct {
 	Pending bool `json:"pending,omitempty"`
 	// Revision is the commit that last changed the object.
 	Revision string `json:"revision,omitempty"`
-	// Seal is of the live object when it was last known to match Git.
+	// Seal and Trace are of the live object when it was last known to match Git.
+	Trace     string `json:"trace,omitempty"`
 	Seal      string `json:"seal,omitempty"`
 	ChangedAt int    `json:"changedAt,omitempty"`
 	Generated bool   `json:"generated,omitempty"`

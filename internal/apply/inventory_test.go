@@ -29,7 +29,7 @@ func must[T any](value T, err error) func(*testing.T) T {
 }
 
 func TestFormatOneInventoryReadsWhole(t *testing.T) {
-	const stored = `{"sequence":7,"objects":[{"group":"batch","kind":"Job","namespace":"n","name":"system:a","pending":true,"revision":"r","seal":"s",` +
+	const stored = `{"sequence":7,"objects":[{"group":"batch","kind":"Job","namespace":"n","name":"system:a","pending":true,"revision":"r","seal":"s","trace":"t",` +
 		`"changedAt":6,"generated":true,"finished":"Healthy","leftAt":7,"of":40,"token":"3f9a12c4","kept":true}]}`
 	var packed bytes.Buffer
 	writer := gzip.NewWriter(&packed)
@@ -37,7 +37,7 @@ func TestFormatOneInventoryReadsWhole(t *testing.T) {
 	must(0, writer.Close())(t)
 	got := must(decodeInventory(packed.Bytes()))(t)
 	want := map[object.ID]entry{{Group: "batch", Kind: "Job", Namespace: "n", Name: "system:a"}: {
-		Pending: true, Revision: "r", Seal: "s", ChangedAt: 6, Generated: true, Finished: "Healthy", LeftAt: 7, Of: 40, Token: "3f9a12c4", Kept: true,
+		Pending: true, Revision: "r", Seal: "s", Trace: "t", ChangedAt: 6, Generated: true, Finished: "Healthy", LeftAt: 7, Of: 40, Token: "3f9a12c4", Kept: true,
 	}}
 	if diff := cmp.Diff(want, got.entries); diff != "" || got.sequence != 7 {
 		t.Error(diff, got.sequence)

@@ -101,7 +101,7 @@ func (p *pass) classify(ctx context.Context) {
 		case live != nil && live.Terminating && (!listed || e.Pending || e.left()), e.Pending && e.Seal == "":
 			p.changes[it] = true // it came back while it was being pruned, or its adoption was cut short
 		case live != nil && live.Digest == it.source.Digest() && (listed || live.Applied):
-			p.suspects[it] = p.Full || !sealed || live.Unexplained
+			p.suspects[it] = p.Full || !sealed || live.ChangedSilently(e.Trace)
 		case !listed || e.Pending || e.left() || sealed || p.isNew() && !p.Unchanged(it.source):
 			p.changes[it] = true
 		default:
@@ -301,7 +301,9 @@ func (p *pass) change(ctx context.Context, it *item) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.inventory.edit(it.id, func(e *entry) { e.Pending, e.Revision, e.Seal = false, p.Revision, it.seal(w.written) })
+	p.inventory.edit(it.id, func(e *entry) {
+		e.Pending, e.Revision, e.Seal, e.Trace = false, p.Revision, it.seal(w.written), w.written.Trace
+	})
 	p.result.Changes = append(p.result.Changes, Change{it.id, w.action})
 	return nil
 }

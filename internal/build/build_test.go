@@ -85,7 +85,7 @@ func TestObjectsEqualThoseOfKustomizeBuild(t *testing.T) {
 		t.Fatal(err)
 	}
 	// One child builds them all, the plain ones both before and after the one with its own schema.
-	for _, overlay := range []string{"base", "patched", "schema", "legacy", "copied-annotations", "own-origins", "schema-child", "fifo"} {
+	for _, overlay := range []string{"base", "patched", "schema", "legacy", "copied-annotations", "own-origins", "schema-child", "fifo", "empty-lists"} {
 		want, err := exec.Command(kustomize, "build", filepath.Join(dir, overlay)).Output()
 		if err != nil || len(want) == 0 {
 			t.Fatalf("kustomize build %s: %v", overlay, err)
@@ -139,8 +139,8 @@ func TestFilesAsPeopleSaveThemBuildTheSame(t *testing.T) {
 	if strings.Count(want, "kind: ConfigMap") != 2 {
 		t.Fatal(want)
 	}
-	linked := write(t, files{"o/kustomization.yaml": "resources: [link]", "shared/kustomization.yaml": list, "shared/real.yaml": two})
-	if os.Symlink("../shared", filepath.Join(linked, "o/link")) != nil || os.Symlink("real.yaml", filepath.Join(linked, "shared/x.yaml")) != nil {
+	linked := write(t, files{"o/kustomization.yaml": "resources: [link]", "common/kustomization.yaml": list, "elsewhere/real.yaml": two})
+	if os.Symlink("../common", filepath.Join(linked, "o/link")) != nil || os.Symlink("../elsewhere/real.yaml", filepath.Join(linked, "common/x.yaml")) != nil {
 		t.Fatal("cannot make links")
 	}
 	dirs := map[string]string{"symbolic links": linked}
@@ -194,6 +194,9 @@ func TestBadInputNamesTheFileAndTheCause(t *testing.T) {
 		"base/x.yaml:1: a line ends in a bare carriage return":           x(strings.ReplaceAll(configMap("a")+"---\n"+configMap("b"), "\n", "\r")),
 		`base/x.yaml:7: duplicate key "apiVersion"`:                      x(configMap("a") + configMap("b")),
 		"base/x.yaml: is a Git LFS pointer":                              x("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize: 1\n"),
+		"base/x.yaml:5: metadata.labels is a list":                       x(configMap("a\n  labels:\n  - app: web")),
+		"base/x.yaml: ConfigMap/a: metadata.labels must be":              x(configMap("a\n  labels: web")),
+		"base/kustomization.yaml: 'x.yaml': may not add resource":        x(configMap("a") + "---\n" + configMap("a")),
 		"base/x.yaml:1: the document has no kind":                        x("replicas: 3"),
 		`base/x.yaml: ConfigMap/a: the key 8080 is not a string`:         x(configMap("a") + "  8080: web\n"),
 		"base/x.yaml: ConfigMap/a: apiVersion is missing":                x("kind: ConfigMap\nmetadata: {name: a}"),

@@ -15,6 +15,8 @@ var (
 	// kustomize wraps an error once for each base on the way to it.
 	innermostBase = regexp.MustCompile(`(?s)^.*accumulation of path '` + mountPoint + `/?([^']*)': `)
 	boilerplate   = regexp.MustCompile(`(?s)^(accumulating (resources|components): )+(accumulation err='.*?must resolve to a file': )?`)
+	// When a file fails, it tries the path as a directory and reports that too.
+	notADirectory = regexp.MustCompile(`(?s)^accumulation err='(?:accumulating resources from )?(.*)': must build at directory.*$`)
 	// It also quotes whole patches and lists of literals, which may hold Secret values.
 	quotedInput = regexp.MustCompile(`(?s)\[patch: ".*"\]|literal sources \[.*\]|from \[.*\]|\{".*\}|map\[.*\]|with config: \x60.*\x60`)
 )
@@ -29,7 +31,7 @@ func (r *repoFS) explain(err error) *document.Problem {
 	if match := innermostBase.FindStringSubmatch(text); match != nil {
 		dir, text = match[1], text[len(match[0]):]
 	}
-	text = boilerplate.ReplaceAllString(text, "")
+	text = notADirectory.ReplaceAllString(boilerplate.ReplaceAllString(text, ""), "$1")
 	if len(r.secretValues) > 0 || strings.Contains(text, "Secret") {
 		text = quotedInput.ReplaceAllString(text, "[...]")
 	}

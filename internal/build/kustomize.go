@@ -43,8 +43,9 @@ func Kustomize(request []byte, ask sandbox.Ask) ([]byte, error) {
 		build = func() ([]builtObject, error) { return files.buildInBatches(batchSize) }
 	}
 	objects, err := build()
-	if errors.Is(err, errOriginLeaked) {
-		// A replacement copies whole annotation maps. The objects matter more than their origins.
+	if errors.Is(err, errOriginLeaked) || err != nil && strings.Contains(err.Error(), "cannot add path annotation") {
+		// A replacement copies whole annotation maps, or a manifest has annotations: [].
+		// The objects matter more than their origins.
 		files.trackOrigins = false
 		objects, err = build()
 	}

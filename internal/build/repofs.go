@@ -89,17 +89,16 @@ func (r *repoFS) refuse(problem *document.Problem) error {
 	return problem
 }
 
-// CleanedAbs splits a path, with its links followed, into directory and file.
+// CleanedAbs splits a path into directory and file. A file counts as being where
+// its link is, so that a link to anywhere in the repo reads like a copy.
 func (r *repoFS) CleanedAbs(absolute string) (filesys.ConfirmedDir, string, error) {
 	found, err := r.open(absolute)
 	if err != nil {
 		return "", "", err
+	} else if found.kind == directory {
+		return filesys.ConfirmedDir(path.Join(mountPoint, found.resolved)), "", nil
 	}
-	resolved := path.Join(mountPoint, found.resolved)
-	if found.kind == directory {
-		return filesys.ConfirmedDir(resolved), "", nil
-	}
-	return filesys.ConfirmedDir(path.Dir(resolved)), path.Base(resolved), nil
+	return filesys.ConfirmedDir(path.Dir(absolute)), path.Base(absolute), nil
 }
 
 // ReadFile returns a file. kustomize has no option for origins, only a field of

@@ -204,7 +204,8 @@ func (r *repoFS) vetReference(dir string, ref reference) (cause string, err erro
 	} else if path.IsAbs(ref.path) {
 		return fmt.Sprintf("%s is an absolute path; make it relative to this file", ref.path), nil
 	}
-	found := r.lookUp(path.Join(dir, ref.path))
+	name := path.Join(dir, ref.path)
+	found := r.lookUp(name)
 	switch {
 	case found.kind == missing && strings.Contains(ref.path, `\`):
 		return fmt.Sprintf("%s does not exist; write paths with /", ref.path), nil
@@ -216,8 +217,8 @@ func (r *repoFS) vetReference(dir string, ref reference) (cause string, err erro
 		return "", r.vetDir(found.resolved)
 	case found.kind == directory:
 		return fmt.Sprintf("%s is a directory; name a file", ref.path), nil
-	case dir != "." && !strings.HasPrefix(found.resolved, dir+"/"):
-		return fmt.Sprintf("%s is outside %s, and kustomize reads only files in or below a kustomization's directory; move it, or list its directory as a base", found.resolved, dir), nil
+	case dir != "." && !strings.HasPrefix(name, dir+"/"):
+		return fmt.Sprintf("%s is outside %s, and kustomize reads only files in or below a kustomization's directory; move it, or list its directory as a base", name, dir), nil
 	}
 	return "", r.vetFile(found, ref)
 }
@@ -260,6 +261,12 @@ func vetManifest(file string, root *yaml.Node) error {
 		return document.Problemf(file, root.Line, "the document has no kind, so it is not a Kubernetes object; add one, or take the file out of the kustomization")
 	case !strings.HasSuffix(kind, "List") && document.Text(root, "metadata.name") == "":
 		return document.Problemf(file, root.Line, "the %s has no metadata.name; add one", kind)
+	}
+	// kustomize crashes on these.
+	for _, marks := range []string{"metadata.labels", "metadata.annotations"} {
+		if place := document.Find(root, marks); place.Node != nil && place.Node.Kind == yaml.SequenceNode && len(place.Node.Content) > 0 {
+			return document.Problemf(file, place.Line, "%s is a list; write name: value pairs, without dashes", marks)
+		}
 	}
 	return nil
 }

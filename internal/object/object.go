@@ -41,6 +41,12 @@ func New(fields Fields, origin string) (Object, error) {
 	if namespace := Get(fields, "metadata", "namespace"); namespace != nil && namespace != id.Namespace {
 		return Object{}, fmt.Errorf("%s: metadata.namespace is not a string; quote it", id)
 	}
+	for _, marks := range []string{"labels", "annotations"} {
+		// Ours would silently take its place.
+		if value := Get(fields, "metadata", marks); value != nil && Map(fields, "metadata", marks) == nil && fmt.Sprint(value) != "[]" {
+			return Object{}, fmt.Errorf("%s: metadata.%s must be name: value pairs", id, marks)
+		}
+	}
 	text, err := json.Marshal(fields)
 	if err != nil {
 		return Object{}, fmt.Errorf("%s: %w", id, err)

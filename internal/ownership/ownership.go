@@ -106,12 +106,12 @@ func Seal(meta metav1.Object, fleet string) string {
 }
 
 // Digest changes when any manager's entry does.
-func (e Entries) Digest() [8]byte {
+func (e Entries) Digest() string {
 	hash := sha256.New()
 	for _, entry := range e {
 		writeEntry(hash, entry)
 	}
-	return [8]byte(hash.Sum(nil))
+	return hex.EncodeToString(hash.Sum(nil)[:4])
 }
 
 func writeEntry(hash io.Writer, entry metav1.ManagedFieldsEntry) {

@@ -3,6 +3,7 @@ package watch
 import (
 	"encoding/json"
 	"maps"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -25,15 +26,14 @@ type Live struct {
 	PruneDisabled bool
 	Terminating   bool
 	Hold          *object.Hold
-	// Unexplained is set once the object has changed in a way that left no trace in
-	// its metadata, such as a reordered list. The next reply from the server clears it.
+	// Trace lets a later version show a change that left no sign in the metadata, such
+	// as a reordered list. It is empty for a kind whose generation does that.
+	Trace string
+	// Unexplained is set once the watch has seen such a change. The next reply from the server clears it.
 	Unexplained bool
 
 	// Body is the object as JSON, if its kind is followed with bodies.
 	Body []byte
-
-	generation int64
-	entries    [8]byte
 }
 
 // Summarize reduces an object from a list, a watch or a reply.
@@ -46,15 +46,21 @@ func Summarize(meta metav1.Object, fleet string, withBody bool) *Live {
 		Applied: entries.AppliedBy(fleet), OwnsReplicas: entries.OwnsReplicas(fleet),
 		PruneDisabled: object.PruneDisabled(meta.GetLabels(), annotations),
 		Terminating:   meta.GetDeletionTimestamp() != nil, Hold: object.HoldOf(annotations),
-		generation: meta.GetGeneration(),
 	}
-	if live.generation == 0 {
-		live.entries = entries.Digest()
+	if meta.GetGeneration() == 0 {
+		live.Trace = entries.Digest() + "@" + live.ResourceVersion
 	}
 	if whole, ok := meta.(*unstructured.Unstructured); ok && withBody {
 		live.Body, _ = json.Marshal(trim(whole.Object)) // it was decoded from JSON
 	}
 	return live
+}
+
+// ChangedSilently reports whether the object has changed since it had that
+// trace, with no manager to account for it.
+func (l *Live) ChangedSilently(trace string) bool {
+	entries, _, _ := strings.Cut(trace, "@")
+	return l.Unexplained || l.Trace != trace && strings.HasPrefix(l.Trace, entries+"@")
 }
 
 // trim drops the large parts that say nothing about health, without changing fields.

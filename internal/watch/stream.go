@@ -174,7 +174,7 @@ func (s *stream) take(event kwatch.EventType, changed metav1.Object) bool {
 		return true
 	}
 	live := Summarize(changed, s.fleet, s.query.Bodies)
-	live.Unexplained = before != nil && live.generation == 0 && (before.Unexplained || live.entries == before.entries)
+	live.Unexplained = before != nil && (before.Unexplained || live.ChangedSilently(before.Trace))
 	s.objects[k] = live
 	delete(s.deletedJobs, k)
 	return s.query.One.Name != "" || live.matters(before)

@@ -93,6 +93,23 @@ func TestOneSyncAppliesWhatDependsOnTheSameCommit(t *testing.T) {
 	w.wantPresent("Widget/NS-new/w", "Pod/NS-new/p")
 }
 
+func TestRoleAndItsBindingArriveTogetherForAUserWhoMayNotEscalate(t *testing.T) {
+	w := newWorld(t)
+	w.kubectl("create", "serviceaccount", "reconciler")
+	w.kubectlWith(`---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: NS}, rules: [{apiGroups: ["*"], resources: ["*"], verbs: [get, list, watch, create, update, patch, delete]}]}`, "create", "-f", "-")
+	w.kubectl("create", "clusterrolebinding", w.name, "--clusterrole", w.name, "--serviceaccount", w.name+":reconciler")
+	context := w.tapped("one")
+	context.User.Token = strings.TrimSpace(w.kubectl("create", "token", "reconciler"))
+	w.setKubeconfig(context)
+	w.push(probe())
+	w.sync(0)
+	w.push(probe(),
+		`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: r}, roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: r}}`,
+		`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: r}, rules: [{apiGroups: [""], resources: [pods], verbs: [get]}]}`)
+	wantText(t, w.sync(0), "2 created")
+}
+
 func TestRejectedCommitChangesNothingAndTheOldOneIsRepaired(t *testing.T) {
 	w := newWorld(t)
 	web := deployment("web", "web:1", "", "")

@@ -9,9 +9,14 @@ import (
 	"github.com/fleetloop/fleetloop/test/lab"
 )
 
+const (
+	twoPorts  = "ports: [{name: a, port: 80}, {name: b, port: 81}]"
+	swapPorts = `[{"op":"move","from":"/spec/ports/0","path":"/spec/ports/-"}]`
+)
+
 func TestDriftIsRepairedAndExplained(t *testing.T) {
 	w := newWorld(t)
-	commit := w.push(configMap("a", "1"), service("web", "ports: [{name: a, port: 80}, {name: b, port: 81}]"),
+	commit := w.push(configMap("a", "1"), service("web", twoPorts),
 		deployment("web", "web:1", "replicas: 2,", "tolerations: [{key: a, operator: Exists}],"),
 		"{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {value: one}}")
 	loop := w.run()
@@ -34,7 +39,7 @@ func TestDriftIsRepairedAndExplained(t *testing.T) {
 		{jsonPatch("configmap", "a", `{"op":"remove","path":"/data/value"}`), "ConfigMap/a", value, "1", "ConfigMap/NS/a: data.value changed by an unknown manager"},
 		{jsonPatch("configmap", "a", `{"op":"replace","path":"/metadata/managedFields","value":[{}]}`), "ConfigMap/a", ".metadata.managedFields[*].manager", "fleetloop/NS", "metadata.managedFields"},
 		{[]string{"label", "configmap", "a", "fleetloop.dev/fleet-"}, "ConfigMap/a", `.metadata.labels.fleetloop\.dev/fleet`, "NS", "metadata.labels.fleetloop.dev/fleet"},
-		{jsonPatch("service", "web", `{"op":"move","from":"/spec/ports/0","path":"/spec/ports/-"}`), "Service/web", ".spec.ports[*].name", "a b", "Service/NS/web: spec.ports"},
+		{[]string{"patch", "service", "web", "--type=json", "-p", swapPorts}, "Service/web", ".spec.ports[*].name", "a b", "Service/NS/web: spec.ports"},
 		{[]string{"patch", "secret", "s", "-p", `{"data":{"value":"dHdv"}}`}, "Secret/s", value, "b25l", "Secret/NS/s: data.value changed by kubectl-patch"},
 		{[]string{"delete", "configmap", "a"}, "ConfigMap/a", annotation("revision"), commit, "ConfigMap/NS/a was deleted"},
 	} {
@@ -110,14 +115,16 @@ func TestReportAndIgnore(t *testing.T) {
 
 func TestEditsMadeWhileAwayAreFoundOnReturn(t *testing.T) {
 	w := newWorld(t)
-	w.push(append(configMaps("c", 10, "1"), deployment("web", "web:1", "", ""))...)
+	w.push(append(configMaps("c", 10, "1"), deployment("web", "web:1", "", ""), service("web", twoPorts))...)
 	w.sync(0)
+	w.kubectl("patch", "service", "web", "--type=json", "-p", swapPorts)
 	w.patch("someone", "ConfigMap/c0", "{data: {value: edited}}")
 	w.patch("someone", "ConfigMap/c1", "{data: null}")
 	w.delete("ConfigMap/c2")
 	w.kubectl("set", "env", "deploy/web", "DEBUG=1")
 	w.tap.Reset()
-	wantText(t, w.sync(0), "4 repaired")
+	wantText(t, w.sync(0), "5 repaired")
+	w.want("Service/web", ".spec.ports[*].name", "a b")
 	wantEqual(t, "the requests about untouched objects", len(w.tap.Requests(func(r lab.Request) bool { return strings.HasSuffix(r.Path, "/c5") })), 0)
 	for _, ref := range []string{"ConfigMap/c0", "ConfigMap/c1", "ConfigMap/c2"} {
 		w.want(ref, value, "1")
@@ -127,10 +134,13 @@ func TestEditsMadeWhileAwayAreFoundOnReturn(t *testing.T) {
 
 func TestResyncFindsWhatLeftNoTrace(t *testing.T) {
 	w := newWorld(t)
-	w.write(files{"fleet.yaml": fleetYAML(`resync: "@every 2s"`)})
-	w.push(service("web", "ports: [{name: a, port: 80}, {name: b, port: 81}]"))
+	w.push(service("web", twoPorts))
 	w.sync(0)
-	w.kubectl("patch", "service", "web", "--type=json", "-p", `[{"op":"move","from":"/spec/ports/0","path":"/spec/ports/-"}]`)
+	// A controller's write accounts for the new version, and so hides the edit.
+	w.kubectl("patch", "service", "web", "--type=json", "-p", swapPorts)
+	w.patch("controller", "Service/web", "{metadata: {annotations: {seen: today}}}")
+	wantNoText(t, w.sync(0), "repaired")
+	w.pushFiles(files{"fleet.yaml": fleetYAML(`resync: "@every 2s"`)})
 	w.run()
 	w.await("Service/web", ".spec.ports[*].name", "a b")
 	verified := w.status("verified-at")
