@@ -14,12 +14,10 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/fleetloop/fleetloop/internal/build"
 	"github.com/fleetloop/fleetloop/internal/connect"
 	"github.com/fleetloop/fleetloop/internal/document"
 	"github.com/fleetloop/fleetloop/internal/interpret"
-	"github.com/fleetloop/fleetloop/internal/sandbox"
-	"github.com/fleetloop/fleetloop/internal/script"
+	"github.com/fleetloop/fleetloop/internal/render"
 	"github.com/fleetloop/fleetloop/internal/status"
 )
 
@@ -29,16 +27,13 @@ const (
 	exitTrouble = 2 // it could not do its job
 )
 
-func main() { os.Exit(start(os.Args[1:])) }
+func main() {
+	render.ExitIfSandbox()
+	os.Exit(start(os.Args[1:]))
+}
 
-// start picks the role of this process: the binary is also its own sandbox child.
+// start runs a command, or a credential plugin on a command's behalf.
 func start(args []string) int {
-	switch pool, _ := sandbox.Child(args); pool {
-	case build.PoolName:
-		return sandbox.Serve(build.Kustomize)
-	case script.PoolName:
-		return sandbox.Serve(script.NewHandler())
-	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal kills

@@ -6,12 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/fleetloop/fleetloop/internal/build"
 	"github.com/fleetloop/fleetloop/internal/document"
 	"github.com/fleetloop/fleetloop/internal/fleet"
 	"github.com/fleetloop/fleetloop/internal/interpret"
 	"github.com/fleetloop/fleetloop/internal/object"
+	"github.com/fleetloop/fleetloop/internal/sandbox"
 	"github.com/fleetloop/fleetloop/internal/script"
 )
 
@@ -33,6 +35,17 @@ type Renderer struct {
 // New returns a renderer that builds with builder, and closes it when closed.
 func New(builder *build.Builder) *Renderer {
 	return &Renderer{builder: builder, runner: script.NewRunner()}
+}
+
+// ExitIfSandbox does a renderer's jobs, and never returns, if this process was
+// started for that. Any binary that renders calls it first.
+func ExitIfSandbox() {
+	switch pool, _ := sandbox.Child(os.Args[1:]); pool {
+	case build.PoolName:
+		os.Exit(sandbox.Serve(build.Kustomize))
+	case script.PoolName:
+		os.Exit(sandbox.Serve(script.NewHandler()))
+	}
 }
 
 // Close ends the sandbox processes. The rules of its sets stop working.

@@ -3,26 +3,18 @@ package render
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
 	"github.com/fleetloop/fleetloop/internal/build"
 	"github.com/fleetloop/fleetloop/internal/fleet"
 	"github.com/fleetloop/fleetloop/internal/object"
-	"github.com/fleetloop/fleetloop/internal/sandbox"
-	"github.com/fleetloop/fleetloop/internal/script"
 	"github.com/fleetloop/fleetloop/internal/source"
 	"github.com/fleetloop/fleetloop/test/lab"
 )
 
 func TestMain(m *testing.M) {
-	switch pool, _ := sandbox.Child(os.Args[1:]); pool {
-	case build.PoolName:
-		os.Exit(sandbox.Serve(build.Kustomize))
-	case script.PoolName:
-		os.Exit(sandbox.Serve(script.NewHandler()))
-	}
+	ExitIfSandbox()
 	m.Run()
 }
 

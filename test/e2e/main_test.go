@@ -11,9 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/fleetloop/fleetloop/internal/build"
-	"github.com/fleetloop/fleetloop/internal/sandbox"
-	"github.com/fleetloop/fleetloop/internal/script"
+	"github.com/fleetloop/fleetloop/internal/render"
 	"github.com/fleetloop/fleetloop/test/lab"
 )
 
@@ -32,13 +30,7 @@ var shared struct {
 }
 
 func TestMain(m *testing.M) {
-	// The soak runs the loop in this process, which is then its own sandbox child.
-	switch pool, _ := sandbox.Child(os.Args[1:]); pool {
-	case build.PoolName:
-		os.Exit(sandbox.Serve(build.Kustomize))
-	case script.PoolName:
-		os.Exit(sandbox.Serve(script.NewHandler()))
-	}
+	render.ExitIfSandbox() // the soak runs the loop in this process
 	m.Run()
 	if shared.lab != nil {
 		shared.lab.Stop()
