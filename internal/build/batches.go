@@ -11,9 +11,9 @@ import (
 	"github.com/fleetloop/fleetloop/internal/document"
 )
 
-// kustomize's time grows with the square of its objects, so 20,000 take a quarter
-// of an hour. Where no object can affect another, a large overlay is built in
-// batches instead: each is the whole overlay, with only some of its documents.
+// kustomize's time grows with the square of its objects. Where no object can affect
+// another, a large overlay is built in batches instead: each is the whole overlay,
+// with only some of its documents.
 const (
 	batchesAbove = 2000
 	batchSize    = 100
