@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 
@@ -164,8 +166,6 @@ type Result struct {
 	Rejected bool
 	// FullyApplied is set once every object of the revision has been written. A repair may still have failed.
 	FullyApplied bool
-	// Unwritten counts the revision's objects that wait for a hold, a failed object or a lower group.
-	Unwritten int
 	// Gate is the unhealthy object that a later group waits for.
 	Gate *Ailment
 	Held []HeldObject
@@ -213,6 +213,12 @@ func inParallel[T any](ctx context.Context, all []T, do func(context.Context, T)
 		})
 	}
 	return group.Wait()
+}
+
+func getObject(ctx context.Context, api dynamic.ResourceInterface, name string) (*unstructured.Unstructured, error) {
+	return inTime(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) {
+		return api.Get(ctx, name, metav1.GetOptions{})
+	})
 }
 
 // inTime gives one request its deadline.

@@ -40,9 +40,7 @@ func packedIn(configMap *unstructured.Unstructured) []byte {
 func (s *store) readInventory(ctx context.Context, configMap *unstructured.Unstructured) (_ inventory, whole bool, err error) {
 	packed := packedIn(configMap)
 	for _, name := range partsOf(configMap) {
-		part, err := inTime(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) {
-			return s.configMaps().Get(ctx, name, metav1.GetOptions{})
-		})
+		part, err := getObject(ctx, s.configMaps(), name)
 		if apierrors.IsNotFound(err) {
 			break
 		} else if err != nil {

@@ -30,6 +30,8 @@ type pass struct {
 	changes  map[*item]bool // what the revision has yet to write
 	suspects map[*item]bool // what may have drifted
 	failed   map[object.ID]bool
+	// unwritten counts the revision's objects that wait for a hold, a failed object or a lower group.
+	unwritten int
 	// before is the inventory as it was, if this pass claimed a new revision.
 	before    *inventory
 	confirmed bool
@@ -73,7 +75,7 @@ func (p *pass) run(ctx context.Context) error {
 	if p.withdrawIfRejected() {
 		return nil
 	}
-	p.result.FullyApplied = p.result.Unwritten == 0 && !p.anyChange(func(it *item) bool { return p.failed[it.id] })
+	p.result.FullyApplied = p.unwritten == 0 && !p.anyChange(func(it *item) bool { return p.failed[it.id] })
 	p.assessHealth(ctx)
 	if p.RepairOnly {
 		return nil
@@ -236,9 +238,9 @@ func (p *pass) isDue(it *item) bool {
 	live, m := p.live.Get(it.id), p.remember(it.id)
 	switch {
 	case p.changes[it] && (p.result.Gate != nil || live != nil && (live.Terminating || live.Hold.Active(p.now))):
-		p.result.Unwritten++
+		p.unwritten++
 	case p.changes[it] && slices.ContainsFunc(it.needs, func(need *item) bool { return p.failed[need.id] && p.changes[need] }):
-		p.result.Unwritten++
+		p.unwritten++
 		p.failed[it.id] = true
 	case it.err != nil:
 		p.fail(it, it.err)
@@ -279,7 +281,7 @@ func (p *pass) settle(ctx context.Context, it *item) error {
 	if errors.As(err, &held) {
 		p.hold(it.id, held.hold)
 		if p.changes[it] {
-			p.result.Unwritten++
+			p.unwritten++
 		}
 	} else if err != nil {
 		p.fail(it, err)

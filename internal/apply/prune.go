@@ -152,9 +152,7 @@ func (p *pass) pruneOne(ctx context.Context, id object.ID) error {
 func (p *pass) tryToPrune(ctx context.Context, id object.ID) error {
 	api := p.endpoint(p.versions(id.GroupKind())[0], id)
 	for range maxAttempts {
-		found, err := inTime(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) {
-			return api.Get(ctx, id.Name, metav1.GetOptions{})
-		})
+		found, err := getObject(ctx, api, id.Name)
 		if isGone(err) {
 			p.forget(id)
 			return nil

@@ -5,9 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
 	"github.com/fleetloop/fleetloop/internal/object"
 )
 
@@ -48,9 +45,7 @@ func (p *pass) removeDeadWebhooks(ctx context.Context, doomed []object.ID, failu
 		if len(dead) == 0 || !isWebhookConfiguration(id) || p.live.Get(id) == nil {
 			continue
 		}
-		found, err := inTime(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) {
-			return p.endpoint(p.versions(id.GroupKind())[0], id).Get(ctx, id.Name, metav1.GetOptions{})
-		})
+		found, err := getObject(ctx, p.endpoint(p.versions(id.GroupKind())[0], id), id.Name)
 		if err == nil && slices.ContainsFunc(object.Maps(found.Object, "webhooks"), func(webhook object.Fields) bool { return dead[object.String(webhook, "name")] }) {
 			err = p.pruneOne(ctx, id)
 		}

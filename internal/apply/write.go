@@ -93,9 +93,7 @@ func (w *write) try(ctx context.Context) (again bool, err error) {
 // read fetches the live object, and refuses one that is not ours to change.
 func (w *write) read(ctx context.Context) error {
 	cached := w.live.Get(w.id)
-	found, err := inTime(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) {
-		return w.api().Get(ctx, w.id.Name, metav1.GetOptions{})
-	})
+	found, err := getObject(ctx, w.api(), w.id.Name)
 	if w.observed = nil; apierrors.IsNotFound(err) {
 		if cached != nil {
 			w.live.Forget(w.id, cached.UID)
